@@ -1,0 +1,31 @@
+// Package wire holds the names that this project adds to the OCM API and that
+// more than one of its parts must agree on.
+package wire
+
+// Prefix starts every label and annotation key of our own.
+const Prefix = "multicluster-controlplane.open-cluster-management.io/"
+
+// SelfManagementLabel marks the ManagedCluster that hosts the hub.
+const SelfManagementLabel = Prefix + "selfmanagement"
+
+// BootstrapGroup holds everybody who may ask to join a cluster.
+const BootstrapGroup = "system:bootstrappers:managedcluster"
+
+// LocalSpokeUserPrefix starts the name under which an agent inside the hub
+// process asks to join.
+const LocalSpokeUserPrefix = "system:controlplane:local-spoke:"
+
+// LocalSpokeUser returns the user that may join the named cluster unapproved.
+func LocalSpokeUser(cluster string) string { return LocalSpokeUserPrefix + cluster }
+
+// Condition types. Each is True while something waits for an administrator,
+// and its message gives the cause and the cure.
+const (
+	// CSRHeld is on a CertificateSigningRequest that the hub will not sign yet.
+	CSRHeld = "Held"
+	// WorkHeld is on a ManifestWork whose spec the agent will not apply yet.
+	WorkHeld = "Held"
+	// ClusterWorksRetained is on a ManagedCluster that still runs works which
+	// the hub no longer has.
+	ClusterWorksRetained = "WorksRetained"
+)
