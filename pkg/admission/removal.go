@@ -1,0 +1,48 @@
+package admission
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apiserver/pkg/admission"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
+)
+
+// orphanKeptWork pins the delete option of a work whose cluster is to keep its
+// workloads. The work's owner would otherwise restore the old option.
+func orphanKeptWork(ctx context.Context, r request) error {
+	cluster := &clusterv1.ManagedCluster{}
+	if _, err := r.lookUp(ctx, client.ObjectKey{Name: r.GetNamespace()}, cluster); err != nil {
+		return err
+	}
+	if !standing.Marked(cluster, standing.KeepWorkloadsAnnotation) {
+		return nil
+	}
+	switch work := r.GetObject().(type) {
+	case *workv1.ManifestWork:
+		work.Spec.DeleteOption = &workv1.DeleteOption{PropagationPolicy: workv1.DeletePropagationPolicyTypeOrphan}
+	case *unstructured.Unstructured:
+		option := map[string]string{"propagationPolicy": string(workv1.DeletePropagationPolicyTypeOrphan)}
+		return unstructured.SetNestedStringMap(work.Object, option, "spec", "deleteOption")
+	}
+	return nil
+}
+
+// refuseWorkForDeletingCluster lets the removal of a cluster come to an end.
+func refuseWorkForDeletingCluster(ctx context.Context, r request) error {
+	if r.GetOperation() != admission.Create {
+		return nil
+	}
+	cluster := &clusterv1.ManagedCluster{}
+	if _, err := r.lookUp(ctx, client.ObjectKey{Name: r.GetNamespace()}, cluster); err != nil {
+		return err
+	}
+	if cluster.DeletionTimestamp != nil {
+		return r.forbidden("the cluster %q is being removed and takes no new works", cluster.Name)
+	}
+	return nil
+}

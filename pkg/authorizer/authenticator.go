@@ -1,0 +1,57 @@
+package authorizer
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/identity"
+)
+
+// Authenticator wraps the hub's authenticator, so that an agent signs in only
+// with a certificate of its cluster's current enrollment.
+func (a *Authorizer) Authenticator(inner authenticator.Request) authenticator.Request {
+	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		response, ok, err := inner.AuthenticateRequest(req)
+		if !ok || err != nil {
+			return response, ok, err
+		}
+		agent, isAgent := identity.AgentOf(response.User)
+		if !isAgent {
+			return response, true, nil
+		}
+		// Refusals carry no error, which the server would log on every retry.
+		binding := presentedBinding(req, response.User)
+		if binding == "" {
+			return nil, false, nil
+		}
+		bound := withBinding(response.User, binding)
+		// A 401 makes an agent give up, so a cache that cannot answer yet must
+		// not cause one. Authorize repeats the check and fails the request.
+		if errors.Is(a.checkAccess(req.Context(), agent.Cluster, bound), errRevoked) {
+			return nil, false, nil
+		}
+		return &authenticator.Response{Audiences: response.Audiences, User: bound}, true, nil
+	})
+}
+
+func presentedBinding(req *http.Request, agent user.Info) identity.Binding {
+	if req.TLS == nil || len(req.TLS.PeerCertificates) == 0 {
+		return ""
+	}
+	leaf := req.TLS.PeerCertificates[0]
+	if leaf.Subject.CommonName != agent.GetName() {
+		return ""
+	}
+	return identity.BindingOf(leaf)
+}
+
+func withBinding(agent user.Info, binding identity.Binding) user.Info {
+	extra := make(map[string][]string, len(agent.GetExtra())+1)
+	maps.Copy(extra, agent.GetExtra())
+	extra[identity.BindingKey] = []string{string(binding)}
+	return &user.DefaultInfo{Name: agent.GetName(), UID: agent.GetUID(), Groups: agent.GetGroups(), Extra: extra}
+}
