@@ -52,10 +52,11 @@ func Connect(t testing.TB, kubeconfig string) *API {
 // certificate, or none.
 func (a *API) As(t testing.TB, user clientcmdapi.AuthInfo) *API {
 	t.Helper()
-	return Connect(t, writeKubeconfig(t, a.Config.Host, a.Config.CAData, user))
+	return ConnectTo(t, a.Config.Host, a.Config.CAData, user)
 }
 
-func writeKubeconfig(t testing.TB, server string, ca []byte, user clientcmdapi.AuthInfo) string {
+// ConnectTo is Connect for a kubeconfig that it writes itself.
+func ConnectTo(t testing.TB, server string, ca []byte, user clientcmdapi.AuthInfo) *API {
 	t.Helper()
 	path := filepath.Join(runDir(t, "kubeconfig"), "kubeconfig")
 	Must(t, clientcmd.WriteToFile(clientcmdapi.Config{
@@ -64,7 +65,7 @@ func writeKubeconfig(t testing.TB, server string, ca []byte, user clientcmdapi.A
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, path))
-	return path
+	return Connect(t, path)
 }
 
 // Ready is nil if /readyz passes.

@@ -30,7 +30,7 @@ func TestSpokeRunsWorkloadsBehindAProxy(t *testing.T) {
 	spoke.WaitCondition(t, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "once"}}, "Complete", metav1.ConditionTrue)
 
 	proxy := StartProxy(t, spoke.Port)
-	proxied := Connect(t, writeKubeconfig(t, proxy.URL, spoke.Config.CAData, clientcmdapi.AuthInfo{Token: spoke.Config.BearerToken}))
+	proxied := ConnectTo(t, proxy.URL, spoke.Config.CAData, clientcmdapi.AuthInfo{Token: spoke.Config.BearerToken})
 	Must(t, proxied.Ready())
 	proxy.Cut()
 	if proxied.Ready() == nil {

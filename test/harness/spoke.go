@@ -75,7 +75,7 @@ func newSpoke(t testing.TB, flags []string) *Spoke {
 	servingFile, accountKeyFile := write("tls.crt", serving), write("accounts.key", accountKey)
 
 	spoke := &Spoke{Port: port}
-	spoke.API = Connect(t, writeKubeconfig(t, "https://"+loopback(port), serving, clientcmdapi.AuthInfo{Token: token}))
+	spoke.API = ConnectTo(t, "https://"+loopback(port), serving, clientcmdapi.AuthInfo{Token: token})
 	spoke.APIServer = newProcess(t, "kube-apiserver", Command{Path: KubeAPIServer.Path(t), Env: []string{rareGC}, Args: append([]string{
 		"--etcd-servers=" + sharedEtcd(t), "--etcd-prefix=/" + filepath.Base(dir),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + strconv.Itoa(port),
