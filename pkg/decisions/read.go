@@ -88,8 +88,7 @@ func settled(placement *clusterv1beta1.Placement, pages []clusterv1beta1.Placeme
 		return nil, waiting("has not been scheduled yet")
 	}
 	if check.Status == metav1.ConditionTrue {
-		return nil, &UnsettledError{Misconfigured: true,
-			Message: fmt.Sprintf("Placement %s is misconfigured: %s", placement.Name, check.Message)}
+		return nil, misconfigured(placement, check.Message)
 	}
 	groups := Groups(pages)
 	published := meta.FindStatusCondition(conditions, ConditionPublished)
@@ -97,6 +96,10 @@ func settled(placement *clusterv1beta1.Placement, pages []clusterv1beta1.Placeme
 		return nil, waiting("is writing its decisions")
 	}
 	return groups, nil
+}
+
+func misconfigured(placement *clusterv1beta1.Placement, cause string) error {
+	return &UnsettledError{Misconfigured: true, Message: fmt.Sprintf("Placement %s is misconfigured: %s", placement.Name, cause)}
 }
 
 // unwritten is true between a page's creation and its first status.
