@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apiserver/pkg/admission"
+	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -41,8 +42,15 @@ func refuseWorkForDeletingCluster(ctx context.Context, r request) error {
 	if _, err := r.lookUp(ctx, client.ObjectKey{Name: r.GetNamespace()}, cluster); err != nil {
 		return err
 	}
-	if cluster.DeletionTimestamp != nil {
-		return r.forbidden("the cluster %q is being removed and takes no new works", cluster.Name)
+	if cluster.DeletionTimestamp == nil {
+		return nil
 	}
-	return nil
+	work, err := metadataOf(r.GetObject())
+	if err != nil {
+		return err
+	}
+	if work.GetLabels()[addonv1alpha1.AddonLabelKey] != "" {
+		return nil // An add-on runs its pre-delete hook as a new work.
+	}
+	return r.forbidden("the cluster %q is being removed and takes no new works", cluster.Name)
 }

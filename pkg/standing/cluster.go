@@ -101,6 +101,21 @@ func Availability(cluster *clusterv1.ManagedCluster) metav1.ConditionStatus {
 	return metav1.ConditionUnknown
 }
 
+// AgentAbsence says why the cluster's agent cannot act on its works now. It is
+// empty if nothing speaks against that.
+func AgentAbsence(cluster *clusterv1.ManagedCluster) string {
+	switch {
+	case !cluster.Spec.HubAcceptsClient:
+		return "the cluster is not accepted"
+	case Availability(cluster) == metav1.ConditionUnknown:
+		return "the cluster is offline"
+	case Availability(cluster) == metav1.ConditionFalse:
+		return "the cluster's API server is down"
+	default:
+		return ""
+	}
+}
+
 // WithBuiltinTaint returns a copy of taints that has the built-in taint for the
 // availability and not the other one.
 func WithBuiltinTaint(taints []clusterv1.Taint, availability metav1.ConditionStatus) []clusterv1.Taint {
