@@ -35,6 +35,10 @@ func (s *Shortlist) Choose(usage Usage) Result {
 			s.result.Selected = append(s.result.Selected, c.Cluster)
 		} else if c.current || s.in.Explain {
 			s.result.Rejected = append(s.result.Rejected, s.passOver(c, wanted))
+			if c.current && s.needsItsPlace(c) {
+				// Without it, scores are scaled over other clusters.
+				s.result.Expires = s.in.Now
+			}
 		}
 	}
 	if r.limit != nil {
@@ -43,6 +47,11 @@ func (s *Shortlist) Choose(usage Usage) Result {
 	s.result.Groups = r.group(picked)
 	slices.SortFunc(s.result.Rejected, func(a, b Verdict) int { return strings.Compare(a.Cluster, b.Cluster) })
 	return s.result
+}
+
+// needsItsPlace reports whether c is eligible only because it is selected.
+func (s *Shortlist) needsItsPlace(c *candidate) bool {
+	return c.unknown || s.rules.checkTaints(c.cluster, false, &s.in).blocking != nil
 }
 
 func (s *Shortlist) pick(wanted int) {

@@ -21,9 +21,11 @@ type Shortlist struct {
 type candidate struct {
 	cluster *Cluster
 	Verdict
-	current bool
 	// avoided is a PreferNoSelect taint that is not tolerated.
 	avoided *clusterv1.Taint
+	current bool
+	// unknown is true if a CEL expression failed.
+	unknown bool
 	picked  bool
 }
 
@@ -102,7 +104,7 @@ func (s *Shortlist) consider(ctx context.Context, c *Cluster, current bool) {
 	if in.Explain {
 		verdict.Detail = s.describeEligible(c, match, taints)
 	}
-	s.candidates = append(s.candidates, candidate{cluster: c, Verdict: verdict, current: current, avoided: taints.avoided})
+	s.candidates = append(s.candidates, candidate{cluster: c, Verdict: verdict, avoided: taints.avoided, current: current, unknown: match.err != nil})
 }
 
 // reasonFor names the most telling cause for selecting an eligible cluster.

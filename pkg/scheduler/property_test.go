@@ -128,25 +128,30 @@ func TestEveryClusterGetsOneVerdict(t *testing.T) {
 }
 
 // settle schedules until the selection stands, as repeated passes would.
-func (w *world) settle(t *testing.T, rules *Rules) (result Result, passes int) {
-	for ; passes < 10; passes++ {
+func (w *world) settle(t *testing.T, rules *Rules) (result Result) {
+	for range 10 {
 		result = run(t, rules, w.in, w.others)
 		if slices.Equal(result.Selected, w.in.Current) {
-			return result, passes
+			return result
 		}
 		w.in.Current = result.Selected
 	}
 	t.Errorf("the selection never settles: %+v", w.spec)
-	return result, passes
+	return result
 }
 
 func TestAResultStands(t *testing.T) {
 	forSeeds(t, func(t *testing.T, w *world) {
 		rules := mustCompile(t, &w.spec)
-		// A cluster that drops out may stop being eligible, which rescales the
-		// scores of the rest. Under the default policy even that moves nothing.
-		if _, passes := w.settle(t, rules); rules.sticky && len(rules.constraints) == 0 && passes > 1 {
-			t.Errorf("took %d passes", passes)
+		first := run(t, rules, w.in, w.others)
+		settled := w.settle(t, rules)
+		if len(rules.constraints) > 1 && !rules.sticky {
+			// Picking one at a time may find a better way through on a later pass.
+			return
+		}
+		// The hub runs no second pass unless the result says that it has expired.
+		if !first.Expires.Equal(noon) && !slices.Equal(first.Selected, settled.Selected) {
+			t.Errorf("%v turns into %v: %+v", first.Selected, settled.Selected, w.spec)
 		}
 	})
 }
@@ -156,7 +161,7 @@ func TestAnIgnoredChangeAltersNothing(t *testing.T) {
 	forSeeds(t, func(t *testing.T, w *world) {
 		rules := mustCompile(t, &w.spec)
 		for range 10 {
-			before, _ := w.settle(t, rules)
+			before := w.settle(t, rules)
 			if rules.Affects(w.mutate(), Outlook{Scope: w.in.Scope, SelectsSome: len(before.Selected) > 0, OfflineGrace: w.in.OfflineGrace}) {
 				continue
 			}
