@@ -1,0 +1,84 @@
+// Package etcd gives the hub its database: a member embedded in the process,
+// or a connection to an external cluster.
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+)
+
+// txnSize stays well below etcd's default limit of 128 operations.
+const txnSize = 50
+
+// Store is an open database.
+type Store struct {
+	// Client is shared by every user in the process.
+	Client *kubernetes.Client
+	// Stopped is closed when an embedded member ends, asked to or not.
+	Stopped <-chan struct{}
+
+	close func()
+}
+
+// Close releases the database. Nothing may use Client afterwards.
+func (s *Store) Close() { s.close() }
+
+// Record is a key whose value is computed only if it has to be written.
+type Record struct {
+	Key   string
+	Value func() ([]byte, error)
+}
+
+// CreateMissing writes the records that do not exist yet. Of several replicas
+// that race for a key, the first wins.
+func (s *Store) CreateMissing(ctx context.Context, records ...Record) error {
+	for batch := range slices.Chunk(records, txnSize) {
+		reads := make([]clientv3.Op, len(batch))
+		for i, record := range batch {
+			reads[i] = clientv3.OpGet(record.Key, clientv3.WithCountOnly())
+		}
+		found, err := s.Client.Txn(ctx).Then(reads...).Commit()
+		if err != nil {
+			return fmt.Errorf("read from etcd: %w", err)
+		}
+		var writes []clientv3.Op
+		for i, record := range batch {
+			if found.Responses[i].GetResponseRange().Count > 0 {
+				continue
+			}
+			value, err := record.Value()
+			if err != nil {
+				return fmt.Errorf("prepare %s: %w", record.Key, err)
+			}
+			absent := clientv3.Compare(clientv3.CreateRevision(record.Key), "=", 0)
+			put := clientv3.OpPut(record.Key, string(value))
+			writes = append(writes, clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{put}, nil))
+		}
+		if len(writes) == 0 {
+			continue
+		}
+		if _, err := s.Client.Txn(ctx).Then(writes...).Commit(); err != nil {
+			return fmt.Errorf("write to etcd: %w", err)
+		}
+	}
+	return nil
+}
+
+// LoadOrCreate returns the stored value of a record, writing it first if it is missing.
+func (s *Store) LoadOrCreate(ctx context.Context, record Record) ([]byte, error) {
+	if err := s.CreateMissing(ctx, record); err != nil {
+		return nil, err
+	}
+	response, err := s.Client.KV.Get(ctx, record.Key)
+	if err != nil {
+		return nil, fmt.Errorf("read from etcd: %w", err)
+	}
+	if len(response.Kvs) == 0 {
+		return nil, fmt.Errorf("%s was deleted from etcd while the hub started", record.Key)
+	}
+	return response.Kvs[0].Value, nil
+}
