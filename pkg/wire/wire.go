@@ -29,3 +29,7 @@ const (
 	// the hub no longer has.
 	ClusterWorksRetained = "WorksRetained"
 )
+
+// AddressIsLocal is "true" on the cluster-info ConfigMap when its address works
+// only on the hub's own machine, or in its container or cluster.
+const AddressIsLocal = Prefix + "address-is-local"

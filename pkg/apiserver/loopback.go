@@ -1,0 +1,135 @@
+package apiserver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+)
+
+// handlerTransport is a RoundTripper that calls a handler in this process,
+// with no socket, TLS or HTTP framing.
+type handlerTransport struct {
+	handler atomic.Pointer[http.Handler]
+	// closing parks new watches until their callers give up.
+	closing atomic.Bool
+}
+
+func newHandlerTransport(handler http.Handler) *handlerTransport {
+	transport := &handlerTransport{}
+	transport.handler.Store(&handler)
+	return transport
+}
+
+func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, error) {
+	handler := t.handler.Load()
+	if handler == nil {
+		return nil, errors.New("the API server has not started")
+	}
+	caller := outgoing.Context()
+	watch := outgoing.Method == http.MethodGet && outgoing.URL.Query().Get("watch") == "true"
+	if watch && t.closing.Load() {
+		<-caller.Done()
+	}
+	if err := caller.Err(); err != nil {
+		return nil, err
+	}
+
+	// The caller may itself be serving a request, whose user and audit record
+	// are in its context: only cancellation may carry over.
+	ctx, cancel := context.WithCancel(context.Background())
+	release := context.AfterFunc(caller, cancel)
+	request := outgoing.Clone(ctx)
+	request.RemoteAddr, request.RequestURI = "127.0.0.1:0", request.URL.RequestURI()
+	if request.Body == nil {
+		request.Body = http.NoBody
+	}
+	serve := func(w http.ResponseWriter) {
+		defer cancel()
+		defer release()
+		defer func() {
+			_ = request.Body.Close()
+			// A handler gives up on a response by panicking, as it may under net/http.
+			if reason := recover(); reason != nil && reason != http.ErrAbortHandler { //nolint:errorlint // a panic value
+				panic(reason)
+			}
+		}()
+		(*handler).ServeHTTP(w, request)
+	}
+
+	if !watch {
+		var body bytes.Buffer
+		w := newResponseWriter(&body)
+		serve(w)
+		if err := caller.Err(); err != nil {
+			return nil, err
+		}
+		return w.response(outgoing, io.NopCloser(&body)), nil
+	}
+
+	reader, writer := io.Pipe()
+	w := newResponseWriter(writer)
+	context.AfterFunc(ctx, func() { _ = writer.Close() })
+	go serve(w)
+	select {
+	case <-w.started:
+	case <-ctx.Done():
+	}
+	if err := caller.Err(); err != nil {
+		return nil, err
+	}
+	return w.response(outgoing, watchBody{reader, cancel}), nil
+}
+
+type watchBody struct {
+	*io.PipeReader
+	cancel context.CancelFunc
+}
+
+func (b watchBody) Close() error {
+	b.cancel()
+	return b.PipeReader.Close()
+}
+
+type responseWriter struct {
+	body    io.Writer
+	header  http.Header
+	start   sync.Once
+	started chan struct{}
+	status  int
+	sent    http.Header
+}
+
+func newResponseWriter(body io.Writer) *responseWriter {
+	return &responseWriter{body: body, header: http.Header{}, started: make(chan struct{})}
+}
+
+func (w *responseWriter) Header() http.Header { return w.header }
+
+func (w *responseWriter) WriteHeader(status int) {
+	w.start.Do(func() {
+		w.status, w.sent = status, w.header.Clone()
+		close(w.started)
+	})
+}
+
+func (w *responseWriter) Write(data []byte) (int, error) {
+	w.WriteHeader(http.StatusOK)
+	return w.body.Write(data)
+}
+
+func (w *responseWriter) Flush() { w.WriteHeader(http.StatusOK) }
+
+// CloseNotify never fires. Kubernetes' filters keep Flush only on a writer that has both.
+func (*responseWriter) CloseNotify() <-chan bool { return nil }
+
+func (w *responseWriter) response(request *http.Request, body io.ReadCloser) *http.Response {
+	w.WriteHeader(http.StatusOK)
+	return &http.Response{
+		StatusCode: w.status, Status: http.StatusText(w.status), Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Header: w.sent, Body: body, ContentLength: -1, Request: request,
+	}
+}
