@@ -56,16 +56,9 @@ func Convert(in *unstructured.Unstructured, apiVersion string) (*unstructured.Un
 
 	in = in.DeepCopy()
 	carried, _ := takeAnnotation(in, residueAnnotation)
-	out := restore(forward.applied(in), carried, back)
+	out := restore(in, forward.applied(in), carried, back)
 
-	lost, returned := object{}, sections(back.applied(out))
-	original := sections(in)
-	for _, path := range slices.Concat(slices.Collect(maps.Keys(original)), slices.Collect(maps.Keys(returned))) {
-		if !reflect.DeepEqual(original[path], returned[path]) {
-			lost[path] = original[path]
-		}
-	}
-	if len(lost) > 0 {
+	if lost := differences(in, back.applied(out)); len(lost) > 0 {
 		residue, err := json.Marshal(lost)
 		if err != nil {
 			return nil, err
@@ -85,12 +78,13 @@ func (m mapping) applied(in *unstructured.Unstructured) *unstructured.Unstructur
 // restore puts back each carried field that the other version cannot tell from
 // the present one. That drops a field which was edited meanwhile, and keeps a
 // forged annotation from changing anything that its author could not see.
-func restore(out *unstructured.Unstructured, residue string, back mapping) *unstructured.Unstructured {
+func restore(in, out *unstructured.Unstructured, residue string, back mapping) *unstructured.Unstructured {
 	var carried object
 	if json.Unmarshal([]byte(residue), &carried) != nil {
 		return out
 	}
-	seen := sections(back.applied(out))
+	plain := back.applied(out)
+	inexact := differences(in, plain)
 	for _, path := range slices.Sorted(maps.Keys(carried)) {
 		section, field, _ := strings.Cut(path, ".")
 		candidate := out.DeepCopy()
@@ -101,12 +95,31 @@ func restore(out *unstructured.Unstructured, residue string, back mapping) *unst
 		if fields[field] = carried[path]; carried[path] == nil {
 			delete(fields, field)
 		}
-		if other := back.applied(candidate); reflect.DeepEqual(sections(other), seen) &&
-			maps.Equal(other.GetAnnotations(), back.applied(out).GetAnnotations()) {
+		seen := back.applied(candidate)
+		changed := differences(seen, plain)
+		// A change towards the object as it was sent is no change to its author.
+		maps.DeleteFunc(changed, func(path string, value any) bool {
+			sent, differs := inexact[path]
+			return differs && reflect.DeepEqual(value, sent)
+		})
+		if len(changed) == 0 && maps.Equal(seen.GetAnnotations(), plain.GetAnnotations()) {
 			out = candidate
 		}
 	}
 	return out
+}
+
+// differences returns, by path, want's value wherever got has another.
+func differences(want, got *unstructured.Unstructured) object {
+	wanted, present, differing := sections(want), sections(got), object{}
+	for _, fields := range []object{wanted, present} {
+		for path := range fields {
+			if !reflect.DeepEqual(wanted[path], present[path]) {
+				differing[path] = wanted[path]
+			}
+		}
+	}
+	return differing
 }
 
 // sections returns the fields of spec and status by path, such as "spec.configs".
