@@ -53,9 +53,9 @@ func delegateAuthentication(ctx context.Context, generic *genericapiserver.Confi
 		if ok {
 			return response, ok, err
 		}
-		// The host's tokens are meant for the host's audience, not for ours.
+		// The host's tokens are meant for the host's audience; the request's context names ours.
 		audiences, _ := authenticator.AudiencesFrom(r.Context())
-		if hosted, ok, _ := delegate.AuthenticateRequest(r.WithContext(authenticator.WithAudiences(r.Context(), nil))); ok {
+		if hosted, ok, _ := delegate.AuthenticateRequest(r.WithContext(ctx)); ok {
 			return &authenticator.Response{User: prefixed(hosted.User), Audiences: audiences}, true, nil
 		}
 		return nil, false, err

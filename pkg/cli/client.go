@@ -3,12 +3,14 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/config"
 	"github.com/multicluster-controlplane/controlplane/pkg/store"
 )
 
@@ -29,6 +31,11 @@ func (f *clientFlags) addTo(cmd *cobra.Command) {
 func (f *clientFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
+	// Beside a hub, as in its container, that hub is meant. In a pod the
+	// fallback would otherwise be the hosting cluster.
+	if dir := os.Getenv(config.DataDirVariable); dir != "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+		rules.Precedence = append([]string{config.DataDir(dir).LocalKubeconfig()}, rules.Precedence...)
+	}
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)
 }
 

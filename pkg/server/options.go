@@ -1,0 +1,101 @@
+package server
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
+	"github.com/multicluster-controlplane/controlplane/pkg/config"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/placement"
+)
+
+// DefaultCertificateLifetime is how long a certificate that the hub issues is valid.
+const DefaultCertificateLifetime = 365 * 24 * time.Hour
+
+// Options configure a hub. The zero value runs one on the default directory,
+// on every interface and a free port.
+type Options struct {
+	DataDir     config.DataDir
+	BindAddress net.IP
+	Port        int
+	// ExternalAddresses go into the certificate; the first is the one to join at.
+	// With none, the hub finds its own.
+	ExternalAddresses []config.Address
+	// CAFile and CAKeyFile name an authority of the user's own, for the serving certificate.
+	CAFile, CAKeyFile   string
+	CertificateLifetime time.Duration
+
+	Etcd       config.Etcd
+	FrontProxy config.Aggregator
+	API        *apiserver.Settings
+
+	// AutoApprovedUsers join new clusters with no approval.
+	AutoApprovedUsers []string
+	// ValidateNilExecutor makes a work with no executor need the execute-as right too.
+	ValidateNilExecutor bool
+	Placement           placement.Options
+	Host                Host
+
+	Log *slog.Logger
+	// Ready is called once, when the hub passes /readyz.
+	Ready func(Info)
+}
+
+// Host is the cluster that the hub runs in, and what the hub uses it for.
+type Host struct {
+	Config    *rest.Config
+	Namespace string
+	// Service and Route expose the hub, which follows their addresses and keeps
+	// its admin kubeconfigs in Secrets named after the Service.
+	Service, Route string
+	// DelegateAuthentication admits the host's users, under apiserver.HostPrefix.
+	DelegateAuthentication bool
+}
+
+// Info describes a running hub.
+type Info struct {
+	// URL is the address to join at.
+	URL string
+	// Kubeconfig is the path of the admin kubeconfig.
+	Kubeconfig string
+}
+
+func (o Options) withDefaults() Options {
+	if o.DataDir == "" {
+		o.DataDir = config.DefaultDataDir()
+	}
+	if o.BindAddress == nil {
+		o.BindAddress = net.IPv4zero
+	}
+	if o.CertificateLifetime == 0 {
+		o.CertificateLifetime = DefaultCertificateLifetime
+	}
+	if o.API == nil {
+		o.API = apiserver.NewSettings()
+	}
+	if o.Log == nil {
+		o.Log = slog.Default()
+	}
+	if o.Ready == nil {
+		o.Ready = func(Info) {}
+	}
+	return o
+}
+
+func (o Options) validate() error {
+	errs := []error{o.API.Validate()}
+	if o.Host.Config == nil && (o.Host.Service != "" || o.Host.DelegateAuthentication) {
+		errs = append(errs, errors.New("following a Service and delegating authentication need the hosting cluster's config"))
+	}
+	if o.Host.Route != "" && o.Host.Service == "" {
+		errs = append(errs, errors.New("--route needs --service, the Service that the Route leads to"))
+	}
+	if o.CertificateLifetime < 0 {
+		errs = append(errs, errors.New("--certificate-lifetime must be positive"))
+	}
+	return errors.Join(errs...)
+}

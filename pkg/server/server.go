@@ -1,0 +1,191 @@
+// Package server runs a hub: etcd, the API server, the CRDs and the
+// controllers, started in that order and stopped in reverse.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
+	"github.com/multicluster-controlplane/controlplane/pkg/authorizer"
+	"github.com/multicluster-controlplane/controlplane/pkg/crds"
+	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub"
+	"github.com/multicluster-controlplane/controlplane/pkg/store"
+)
+
+// server holds the parts of a hub as they come up.
+type server struct {
+	opts Options
+
+	listener    net.Listener
+	database    *etcd.Store
+	keys        keys
+	definitions []*apiextensionsv1.CustomResourceDefinition
+	base        *apiserver.Base
+	store       *store.Store
+	access      *authorizer.Authorizer
+	publisher   *publisher
+	api         *apiserver.Server
+	hub         *hub.Hub
+	ready       atomic.Bool
+}
+
+// Run serves a hub until ctx ends, and returns once it has stopped: nil if it
+// was asked to, else the reason.
+func Run(ctx context.Context, opts Options) error {
+	s := &server{opts: opts.withDefaults()}
+	err := s.run(ctx)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+func (s *server) run(ctx context.Context) (err error) {
+	if err := s.opts.validate(); err != nil {
+		return err
+	}
+	release, err := s.opts.DataDir.Open()
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	if s.listener, err = s.listen(ctx); err != nil {
+		return err
+	}
+	defer func() { _ = s.listener.Close() }() // closed already if it was served
+
+	err = s.prepare(ctx)
+	if s.database != nil {
+		defer s.database.Close()
+	}
+	if err != nil {
+		return err
+	}
+
+	// Caches and watches stay up until the last request has drained.
+	lasting, stopCaches := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		if s.api != nil {
+			s.api.Drain()
+		}
+		stopCaches()
+		s.waitForCaches()
+		if s.api != nil {
+			s.api.Close()
+		}
+	}()
+	if err := s.buildAPI(ctx, lasting); err != nil {
+		return err
+	}
+
+	if err := s.startAPI(ctx, lasting); err != nil {
+		return err
+	}
+	return s.serve(ctx)
+}
+
+func (s *server) listen(ctx context.Context) (net.Listener, error) {
+	listener, err := s.opts.API.Listen(ctx, s.opts.BindAddress, s.opts.Port)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("port %d is in use: stop what listens there, or pass another --port", s.opts.Port)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return nil, fmt.Errorf("--bind-address %s is not an address of this machine; an outside address belongs in --external-hostname", s.opts.BindAddress)
+	case errors.Is(err, syscall.EACCES):
+		return nil, fmt.Errorf("this user may not listen on port %d: pass a --port from 1024 up", s.opts.Port)
+	}
+	return listener, err
+}
+
+// prepare opens the database and loads the keys, and meanwhile does the work that needs neither.
+func (s *server) prepare(ctx context.Context) error {
+	ownCA, err := readOwnCA(s.opts)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		if s.database, err = openDatabase(ctx, s.opts); err == nil {
+			s.keys, err = loadKeys(ctx, s.database, s.opts, ownCA)
+		}
+		return err
+	})
+	group.Go(func() (err error) {
+		s.definitions, err = crds.Load()
+		return err
+	})
+	group.Go(func() (err error) {
+		if s.base, err = apiserver.NewBase(s.opts.API); err == nil {
+			s.store, err = store.New(ctx, s.base.Loopback, s.base.Informers)
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+func (s *server) waitForCaches() {
+	s.store.Wait()
+	if s.publisher != nil && s.publisher.exposure != nil {
+		s.publisher.exposure.watching.Wait()
+	}
+}
+
+// serve runs the controllers until ctx ends or a part fails.
+func (s *server) serve(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if err := s.hub.Start(ctx); err != nil {
+			return fmt.Errorf("the controllers stopped: %w", err)
+		}
+		return nil
+	})
+	group.Go(func() error {
+		select {
+		case <-s.api.Stopped():
+			return errors.New("the API server stopped")
+		case <-s.database.Stopped:
+			return errors.New("etcd stopped; its reason is in the log above")
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	group.Go(func() error {
+		if err := s.becomeReady(ctx); err != nil {
+			return err
+		}
+		s.publisher.run(ctx, s.hub.GetClient())
+		return nil
+	})
+	return group.Wait()
+}
+
+func (s *server) becomeReady(ctx context.Context) error {
+	if err := createDefaultSets(ctx, s.hub.GetClient()); err != nil {
+		return err
+	}
+	if err := s.publisher.writeObjects(ctx, s.hub.GetClient()); err != nil {
+		return err
+	}
+	// A replica serves whether or not it leads.
+	if !s.opts.Etcd.External() {
+		select {
+		case <-s.hub.Running():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	s.api.Open()
+	s.ready.Store(true)
+	s.opts.Ready(Info{URL: s.publisher.reach.join.URL(), Kubeconfig: s.opts.DataDir.AdminKubeconfig()})
+	return nil
+}
