@@ -11,6 +11,7 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
@@ -41,7 +42,7 @@ func hubConditions(cluster *clusterv1.ManagedCluster) map[string][]metav1.Condit
 	conditions := map[string][]metav1.Condition{}
 	for _, condition := range cluster.Status.Conditions {
 		switch condition.Type {
-		case clusterv1.ManagedClusterConditionJoined, clusterv1.ManagedClusterConditionAvailable, "ClusterCertificateRotated", wire.ClusterWorksRetained:
+		case clusterv1.ManagedClusterConditionJoined, clusterv1.ManagedClusterConditionAvailable, standing.CertificateRotatedCondition, wire.ClusterWorksRetained:
 		default:
 			conditions[condition.Type] = append(conditions[condition.Type], condition)
 		}

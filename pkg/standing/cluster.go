@@ -29,7 +29,8 @@ const (
 // Annotations on a ManagedCluster that need the right to accept it.
 const (
 	// AdmitAnnotation holds the UID of the join request that an administrator
-	// chose, in place of any enrolled agent. The hub removes it when done.
+	// chose, in place of any enrolled agent. Once that request is approved, the
+	// hub enrolls it, accepts the cluster and removes the annotation.
 	AdmitAnnotation = wire.Prefix + "admit"
 	// DeniedAnnotation tells a denied cluster from one that still waits.
 	DeniedAnnotation = wire.Prefix + "denied"
@@ -53,6 +54,9 @@ const (
 
 	// AgentClaim is the cluster claim in which our agent reports its version.
 	AgentClaim = "agent.multicluster-controlplane.open-cluster-management.io"
+
+	// CertificateRotatedCondition is how an agent reports on its renewals.
+	CertificateRotatedCondition = "ClusterCertificateRotated"
 
 	// RegisterGroup is the API group of rights that exist only in access reviews.
 	RegisterGroup = "register.open-cluster-management.io"

@@ -8,6 +8,7 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -65,6 +66,16 @@ func Renewal(csr *certificatesv1.CertificateSigningRequest) (identity.Binding, b
 func OpenJoin(csr *certificatesv1.CertificateSigningRequest) bool {
 	_, renewal := Renewal(csr)
 	return !renewal && Open(csr)
+}
+
+// FromEnrolled reports whether a join request is from the enrolled agent. One
+// that missed its first certificate may ask again with the same key.
+func FromEnrolled(cluster *clusterv1.ManagedCluster, csr *certificatesv1.CertificateSigningRequest, request identity.AgentRequest) bool {
+	if !Enrolled(cluster) {
+		return false
+	}
+	return string(csr.UID) == cluster.Annotations[EnrollmentAnnotation] ||
+		(request.KeyID() == cluster.Annotations[EnrolledKeyAnnotation] && !meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ManagedClusterConditionJoined))
 }
 
 // SortRequests puts the oldest request first.

@@ -33,11 +33,13 @@ func (p *pass) updateSpec(ctx context.Context) error {
 		}
 		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrollmentAnnotation, string(admitted.csr.UID))
 		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrolledKeyAnnotation, admitted.KeyID())
-		delete(cluster.Annotations, standing.AdmitAnnotation)
-		if !cluster.Spec.HubAcceptsClient {
-			cluster.Spec.HubAcceptsClient = true
+		if !cluster.Spec.HubAcceptsClient && cluster.Annotations[standing.AdmitAnnotation] != string(admitted.csr.UID) {
 			metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.AutoAcceptedAnnotation, p.now.UTC().Format(time.RFC3339))
 		}
+		// Accepting in the same write gives a denied agent that is being
+		// replaced no moment of access.
+		cluster.Spec.HubAcceptsClient = true
+		delete(cluster.Annotations, standing.AdmitAnnotation)
 	})
 }
 

@@ -50,12 +50,11 @@ func (p *pass) admit(ctx context.Context) (*candidate, error) {
 // choose picks from candidates, oldest first, the one that becomes the
 // cluster's agent. A cluster that has one changes it only on an explicit order.
 func choose(cluster *clusterv1.ManagedCluster, candidates []candidate) *candidate {
-	accepted := cluster.Spec.HubAcceptsClient
 	for i, c := range candidates {
 		if string(c.csr.UID) != cluster.Annotations[standing.AdmitAnnotation] {
 			continue
 		}
-		if accepted && standing.Approved(c.csr) {
+		if standing.Approved(c.csr) {
 			return &candidates[i]
 		}
 		return nil
@@ -65,7 +64,7 @@ func choose(cluster *clusterv1.ManagedCluster, candidates []candidate) *candidat
 	}
 	var chosen *candidate
 	for i, c := range candidates {
-		eligible := c.automatic || (accepted && standing.Approved(c.csr))
+		eligible := c.automatic || (cluster.Spec.HubAcceptsClient && standing.Approved(c.csr))
 		if eligible && (chosen == nil || sameJoiner(*chosen, c)) {
 			chosen = &candidates[i]
 		}

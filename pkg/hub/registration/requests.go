@@ -54,11 +54,8 @@ func judge(cluster *clusterv1.ManagedCluster, csr *certificatesv1.CertificateSig
 		return verdict{sign: cluster.Spec.HubAcceptsClient && standing.Binding(cluster).Matches(binding) && csr.Spec.Username == request.Agent.User()}
 	}
 
-	conditions := cluster.Status.Conditions
-	enrolled := string(csr.UID) == cluster.Annotations[standing.EnrollmentAnnotation] ||
-		// An agent that missed its first certificate asks again with the same key.
-		(request.KeyID() == cluster.Annotations[standing.EnrolledKeyAnnotation] && !meta.IsStatusConditionTrue(conditions, clusterv1.ManagedClusterConditionJoined))
-	accepted := meta.FindStatusCondition(conditions, clusterv1.ManagedClusterConditionHubAccepted)
+	enrolled := standing.FromEnrolled(cluster, csr, request)
+	accepted := meta.FindStatusCondition(cluster.Status.Conditions, clusterv1.ManagedClusterConditionHubAccepted)
 	switch {
 	case cluster.DeletionTimestamp != nil:
 		return held(standing.ReasonClusterDeleting, "The cluster %q is being removed; the name is free again once that has finished.", name)
