@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
@@ -17,12 +16,12 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/scheduler"
 )
 
-// Changes are scheduled at once until they come faster than calmRate. Beyond
-// that, as when a fleet joins, each pass waits to gather more of them: the
-// longer, the more Placements have to be rewritten.
+// A Placement follows changes at once, until calmChanges have come without a
+// pause of quietPeriod. From then on, as when a fleet joins, each pass waits to
+// gather more of them: the longer, the more Placements have to be rewritten.
 const (
-	calmRate           = 10 // per second
-	calmBurst          = 30
+	calmChanges        = 50
+	quietPeriod        = time.Second
 	gatherPerPlacement = 50 * time.Millisecond
 	shortestGather     = 200 * time.Millisecond
 	longestGather      = 5 * time.Second
@@ -31,8 +30,6 @@ const (
 // tracker mirrors the fleet and knows when each Placement is due for a pass.
 // It points into the shared cache and copies no object.
 type tracker struct {
-	calm *rate.Limiter
-
 	mu sync.Mutex
 	// clusters is sorted by name.
 	clusters []*scheduler.Cluster
@@ -52,11 +49,13 @@ type tracked struct {
 	outlook scheduler.Outlook
 	// due is when the next pass should run, or zero for never.
 	due time.Time
+	// streak counts the changes since the last pause.
+	streak     int
+	lastChange time.Time
 }
 
 func newTracker() *tracker {
 	return &tracker{
-		calm:       rate.NewLimiter(calmRate, calmBurst),
 		scores:     map[string]scheduler.Scores{},
 		placements: map[client.ObjectKey]*tracked{},
 	}
@@ -146,12 +145,19 @@ func (t *tracker) wakeAffected(change scheduler.Change, q queue) {
 			affected = append(affected, key)
 		}
 	}
-	var delay time.Duration
-	if len(affected) > 0 && !t.calm.Allow() {
-		delay = min(max(time.Duration(len(affected))*gatherPerPlacement, shortestGather), longestGather)
-	}
+	now := time.Now()
+	gather := min(max(time.Duration(len(affected))*gatherPerPlacement, shortestGather), longestGather)
 	for _, key := range affected {
-		t.placements[key].wake(key, delay, q)
+		p := t.placements[key]
+		if now.Sub(p.lastChange) >= quietPeriod {
+			p.streak = 0
+		}
+		p.streak, p.lastChange = p.streak+1, now
+		if p.streak > calmChanges {
+			p.wake(key, gather, q)
+		} else {
+			p.wake(key, 0, q)
+		}
 	}
 }
 

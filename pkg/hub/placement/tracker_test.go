@@ -56,8 +56,8 @@ func TestABurstOfJoinsIsGathered(t *testing.T) {
 			join(i)
 			wait(2 * time.Millisecond)
 		}
-		wait(shortestGather)
-		if seen != 1000 || passes > 70 {
+		wait(quietPeriod)
+		if seen != 1000 || passes > calmChanges+15 {
 			t.Errorf("%d passes saw %d of 1000 clusters", passes, seen)
 		}
 		join(1000)
