@@ -1,7 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -151,4 +156,34 @@ func TestPlacementNeverDropsAClusterBetweenPages(t *testing.T) {
 			t.Fatalf("%s %s has %d entries and leaves %d clusters on the pages", event.Type, page.Name, len(page.Status.Decisions), count)
 		}
 	}
+}
+
+func TestPlacementReportsAFailedWriteAndRecovers(t *testing.T) {
+	t.Parallel()
+	f := newPlacementFleet(t, harness.StartHub(t))
+	f.add(nil, "a")
+	f.place("p", "")
+	f.waitSelects("p", "a")
+
+	// The hub does not trust this server, so every call to it fails.
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	f.Apply(t, `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: broken}, webhooks: [{
+  name: broken.example.com, clientConfig: {url: "`+server.URL+`"}, sideEffects: None, admissionReviewVersions: [v1],
+  rules: [{operations: [UPDATE], apiGroups: ["*"], apiVersions: ["*"], resources: [placementdecisions/status]}]}]}`)
+	harness.Eventually(t, "the webhook to take effect", func() error {
+		if f.Client.Status().Update(t.Context(), &f.pages("p")[0], client.DryRunAll) == nil {
+			return errors.New("a write passes")
+		}
+		return nil
+	})
+
+	f.add(nil, "b")
+	f.waitCondition("p", placementSatisfied, "NotAllDecisionsScheduled", "p-decision-1", "broken.example.com")
+	harness.Must(t, f.selects("p", "a"))
+	f.Kubectl(t, "delete", "validatingwebhookconfiguration", "broken")
+	f.waitSelects("p", "a b")
+	f.waitCondition("p", placementSatisfied, "AllDecisionsScheduled")
 }

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +19,7 @@ import (
 )
 
 // The test runs on synctest's clock, so its sleeps take no time.
-func TestABurstOfJoinsIsGathered(t *testing.T) {
+func TestJoinsAreGatheredAndUnrelatedChangesIgnored(t *testing.T) {
 	rules, err := scheduler.Compile(&clusterv1beta1.PlacementSpec{})
 	if err != nil {
 		t.Fatal(err)
@@ -63,6 +64,16 @@ func TestABurstOfJoinsIsGathered(t *testing.T) {
 		join(1000)
 		if wait(0); seen != 1001 {
 			t.Error("a lone join after the burst was not scheduled at once")
+		}
+
+		before := passes
+		for _, c := range slices.Clone(tracker.clusters) {
+			updated := c.DeepCopy()
+			updated.Status.Version.Kubernetes, updated.Labels["unused"] = "v1.35.0", "x"
+			tracker.observeCluster(updated, true, q)
+		}
+		if wait(longestGather); passes != before {
+			t.Error("changes that the Placement does not read caused a pass")
 		}
 	})
 }
