@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: hello
+data:
+  index.html: |
+    Hello from the fleet.
