@@ -25,8 +25,15 @@ import (
 // target is a resource or one of its subresources, in any version.
 type target struct{ group, resource, subresource string }
 
+// Options turns on rules that are off by default.
+type Options struct {
+	// ValidateNilExecutor makes a work with no executor need the execute-as right too.
+	ValidateNilExecutor bool
+}
+
 type plugin struct {
 	*admission.Handler
+	options    Options
 	reader     client.Reader
 	authorizer authorizer.UnconditionalAuthorizer
 }
@@ -38,8 +45,8 @@ var (
 
 // New returns the plugin, which both mutates and validates. The reader is the
 // hub's cache.
-func New(reader client.Reader, authz authorizer.UnconditionalAuthorizer) admission.Interface {
-	return &plugin{Handler: admission.NewHandler(admission.Create, admission.Update), reader: reader, authorizer: authz}
+func New(reader client.Reader, authz authorizer.UnconditionalAuthorizer, options Options) admission.Interface {
+	return &plugin{Handler: admission.NewHandler(admission.Create, admission.Update), options: options, reader: reader, authorizer: authz}
 }
 
 // Admit implements admission.MutationInterface.
@@ -47,7 +54,7 @@ func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.
 	if _, isAgent := identity.AgentOf(a.GetUserInfo()); isAgent {
 		return nil
 	}
-	r := request{Attributes: a, reader: p.reader, authorizer: p.authorizer}
+	r := request{Attributes: a, options: p.options, reader: p.reader, authorizer: p.authorizer}
 	switch r.target() {
 	case target{clusterv1.GroupName, "managedclusters", ""}:
 		return typed(ctx, r, defaultCluster)
@@ -62,7 +69,7 @@ func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.
 
 // Validate implements admission.ValidationInterface.
 func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	r := request{Attributes: a, reader: p.reader, authorizer: p.authorizer}
+	r := request{Attributes: a, options: p.options, reader: p.reader, authorizer: p.authorizer}
 	if _, isAgent := identity.AgentOf(a.GetUserInfo()); isAgent {
 		switch r.target() {
 		case target{coordinationv1.GroupName, "leases", ""}:
@@ -101,6 +108,7 @@ func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admissi
 // request is one write under admission, with the means to judge it.
 type request struct {
 	admission.Attributes
+	options    Options
 	reader     client.Reader
 	authorizer authorizer.UnconditionalAuthorizer
 }

@@ -23,8 +23,6 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
-const localAddressAnnotation = wire.Prefix + "address-is-local"
-
 // Hub is how a cluster reaches the hub and knows it to be genuine.
 type Hub struct {
 	URL string
@@ -57,7 +55,7 @@ func ReadHub(ctx context.Context, reader client.Reader) (Hub, error) {
 		return Hub{}, fmt.Errorf("kube-public/cluster-info has no valid certificate authority; restart the hub to rewrite it: %w", err)
 	}
 	hub.CAHash = pubkeypin.Hash(authorities[0])
-	hub.Local = info.Annotations[localAddressAnnotation] == "true" || IsLocalAddress(hub.URL)
+	hub.Local = info.Annotations[wire.AddressIsLocal] == "true" || IsLocalAddress(hub.URL)
 	return hub, nil
 }
 

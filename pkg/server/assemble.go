@@ -46,7 +46,7 @@ func (s *server) buildAPI(ctx, lasting context.Context) (err error) {
 		Etcd: s.database, KeyPrefix: s.opts.Etcd.KeyPrefix(), Seeds: seeds(s.definitions),
 		Access: s.access,
 		Admission: func(access kubeauthorizer.Authorizer) kubeadmission.Interface {
-			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), admission.New(s.store, access))
+			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), admission.New(s.store, access, admission.Options{ValidateNilExecutor: s.opts.ValidateNilExecutor}))
 		},
 		Webhooks: map[string]http.Handler{crds.ConversionHost: http.HandlerFunc(crds.ServeConversion)},
 	}
