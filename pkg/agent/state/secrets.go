@@ -28,12 +28,14 @@ const (
 
 // Secrets is a Store with a Secret for each entry.
 type Secrets struct {
-	secrets  corev1client.SecretInterface
-	metadata metadata.ResourceInterface
-	scope    string
+	core      corev1client.CoreV1Interface
+	namespace string
+	secrets   corev1client.SecretInterface
+	metadata  metadata.ResourceInterface
+	scope     string
 }
 
-// NewSecrets returns the store called scope in a namespace, which must exist.
+// NewSecrets returns the store called scope in a namespace.
 // Stores with different scopes share nothing. A scope is a DNS label.
 func NewSecrets(config *rest.Config, namespace, scope string) (*Secrets, error) {
 	httpClient, err := rest.HTTPClientFor(config)
@@ -49,9 +51,11 @@ func NewSecrets(config *rest.Config, namespace, scope string) (*Secrets, error) 
 		return nil, err
 	}
 	return &Secrets{
-		secrets:  core.Secrets(namespace),
-		metadata: meta.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace),
-		scope:    scope,
+		core:      core,
+		namespace: namespace,
+		secrets:   core.Secrets(namespace),
+		metadata:  meta.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace),
+		scope:     scope,
 	}, nil
 }
 
@@ -79,6 +83,7 @@ func (s *Secrets) Put(ctx context.Context, key string, value []byte) error {
 	}
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   s.namespace,
 			Name:        s.name(key),
 			Labels:      map[string]string{ScopeLabel: s.scope},
 			Annotations: map[string]string{keyAnnotation: strconv.Quote(key), formatAnnotation: format},
@@ -87,7 +92,7 @@ func (s *Secrets) Put(ctx context.Context, key string, value []byte) error {
 	}
 	_, err := s.secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = s.secrets.Create(ctx, secret, metav1.CreateOptions{})
+		err = createSecret(ctx, s.core, secret)
 	}
 	if apierrors.IsAlreadyExists(err) {
 		_, err = s.secrets.Update(ctx, secret, metav1.UpdateOptions{})
@@ -127,4 +132,18 @@ func (s *Secrets) List(ctx context.Context, prefix string) ([]string, error) {
 	}
 	slices.Sort(keys)
 	return keys, nil
+}
+
+// createSecret creates the secret, and its namespace if that is missing.
+func createSecret(ctx context.Context, core corev1client.CoreV1Interface, secret *corev1.Secret) error {
+	_, err := core.Secrets(secret.Namespace).Create(ctx, secret, metav1.CreateOptions{})
+	if !apierrors.IsNotFound(err) {
+		return err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: secret.Namespace}}
+	if _, err := core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	_, err = core.Secrets(secret.Namespace).Create(ctx, secret, metav1.CreateOptions{})
+	return err
 }

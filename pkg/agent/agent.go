@@ -1,0 +1,87 @@
+// Package agent is the part of the product that runs for a managed cluster: it
+// joins a hub, stays joined, and delivers the cluster's ManifestWorks. An Agent
+// is a plain value with no process-wide state, so a program can run many.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
+	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
+	"github.com/multicluster-controlplane/controlplane/pkg/agent/work"
+)
+
+// Config is what an Agent needs.
+type Config struct {
+	// Spoke reaches the cluster to manage.
+	Spoke *rest.Config
+	// State is where the agent keeps its desired state, and Credential where it
+	// keeps its certificate and key. Storage.Open returns both.
+	State      state.Store
+	Credential state.Bundle
+	// HubIdentity stands for the hub on the spoke. The default is its address.
+	HubIdentity string
+
+	Registration registration.Options
+	Work         work.Options
+	// Log defaults to slog's default logger.
+	Log *slog.Logger
+}
+
+// Agent manages one cluster for one hub.
+type Agent struct {
+	registrar *registration.Registrar
+	delivery  *delivery
+	metrics   *prometheus.Registry
+}
+
+// New returns an Agent. It contacts no server.
+func New(config Config) (*Agent, error) {
+	if config.Spoke == nil || config.State == nil || config.Credential == nil {
+		return nil, errors.New("an agent needs Spoke, State and Credential")
+	}
+	config.Log = cmp.Or(config.Log, slog.Default())
+	config.Spoke = spokeConfig(config.Spoke)
+	delivery, err := newDelivery(config)
+	if err != nil {
+		return nil, err
+	}
+	registrar, err := registration.New(registration.Config{
+		Options: config.Registration, Spoke: config.Spoke, CRDsInstalled: delivery.crdsInstalled,
+		HubIdentity: config.HubIdentity, Credential: config.Credential, Delivery: delivery, Log: config.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	a := &Agent{registrar: registrar, delivery: delivery}
+	a.metrics = a.newMetrics()
+	return a, nil
+}
+
+// Run works until ctx ends, and then returns nil. Call it once. It returns an
+// error only if the configuration cannot work; trouble with the hub or the
+// spoke goes to the log and to Ready, and is retried.
+func (a *Agent) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() { a.delivery.installCRDs(ctx) })
+	return a.registrar.Run(ctx)
+}
+
+// Ready is nil while the cluster is joined and works can be delivered.
+// Otherwise it gives the cause and the cure.
+func (a *Agent) Ready() error {
+	if status := a.registrar.Status(); status.Reason != registration.Joined {
+		return status
+	}
+	return a.delivery.ready()
+}

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
+)
+
+// upstreamAgentFlags are the flags and feature gates of the upstream
+// multicluster-controlplane's agent that this one has no use for.
+type upstreamAgentFlags struct {
+	gates map[string]bool
+}
+
+// ignoredAgentFlags gives, for each flag without effect, what holds instead.
+func ignoredAgentFlags() map[string]string {
+	const credentialStore = "the credential is kept in --hub-kubeconfig-secret or --state-dir, and is not copied to files"
+	return map[string]string{
+		"bootstrap-kubeconfig-secret":    "the agent reads --bootstrap-kubeconfig again whenever it needs it",
+		"hub-kubeconfig-dir":             credentialStore,
+		"hub-kubeconfig":                 credentialStore,
+		"workload-source-config":         "works come from the hub that the agent has joined",
+		"hub-connection-timeout-seconds": "the agent has one hub, and never gives it up",
+		"status-sync-interval":           "status is reported as it changes",
+		"max-json-raw-length":            "the limit is the 1024 bytes that the API allows",
+	}
+}
+
+// refusedAgentFlag belongs to a feature that this product leaves out.
+type refusedAgentFlag struct {
+	feature string
+	// harmless is the one value, beside the empty one, that does not ask for it.
+	harmless string
+}
+
+func refusedAgentFlags() map[string]refusedAgentFlag {
+	const aws, events = "the AWS registration driver", "the CloudEvents work drivers"
+	return map[string]refusedAgentFlag{
+		"bootstrap-kubeconfigs":       {feature: "multiple hubs"},
+		"registration-auth":           {feature: "a registration driver other than csr", harmless: "csr"},
+		"hub-cluster-arn":             {feature: aws},
+		"managed-cluster-arn":         {feature: aws},
+		"managed-cluster-role-suffix": {feature: aws},
+		"workload-source-driver":      {feature: events, harmless: "kube"},
+		"cloudevents-client-id":       {feature: events},
+		"cloudevents-client-codecs":   {feature: events},
+	}
+}
+
+func (u *upstreamAgentFlags) addTo(flags *pflag.FlagSet, options *registration.Options) {
+	flags.Var(cliflag.NewMapStringBool(&u.gates), "feature-gates", "OCM feature gates, as NAME=true|false; docs/join.md says what each does here")
+
+	hidden := pflag.NewFlagSet("upstream", pflag.ContinueOnError)
+	hidden.StringVar(&options.ClusterName, "spoke-cluster-name", "", "")
+	for name := range ignoredAgentFlags() {
+		hidden.String(name, "", "")
+	}
+	for name := range refusedAgentFlags() {
+		hidden.String(name, "", "")
+	}
+	hidden.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	flags.AddFlagSet(hidden)
+}
+
+func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, options *registration.Options) (warnings []string, err error) {
+	var errs []error
+	flags.Visit(func(flag *pflag.Flag) {
+		if instead, ignored := ignoredAgentFlags()[flag.Name]; ignored {
+			warnings = append(warnings, fmt.Sprintf("--%s has no effect: %s", flag.Name, instead))
+		}
+		value := flag.Value.String()
+		if refused, ok := refusedAgentFlags()[flag.Name]; ok && value != "" && value != refused.harmless {
+			errs = append(errs, fmt.Errorf("--%s asks for %s, which this agent does not have: remove the flag", flag.Name, refused.feature))
+		}
+	})
+	for _, name := range slices.Sorted(maps.Keys(u.gates)) {
+		warning, err := applyAgentGate(name, u.gates[name], options)
+		if warning != "" {
+			warnings = append(warnings, fmt.Sprintf("Feature gate %s=%t has no effect: %s", name, u.gates[name], warning))
+		}
+		errs = append(errs, err)
+	}
+	return warnings, errors.Join(errs...)
+}
+
+func applyAgentGate(name string, on bool, options *registration.Options) (warning string, err error) {
+	switch name {
+	case "ClusterClaim":
+		options.NoClaims = !on
+	case "RawFeedbackJsonString":
+		if !on {
+			return "the feature is always on", nil
+		}
+	case "ExecutorValidatingCaches":
+		if on {
+			return "an executor's rights are checked at each apply", nil
+		}
+	case "AddonManagement", "ManagedServiceAccount", "ClusterProperty":
+		if on {
+			return "this release does not have the feature yet", nil
+		}
+	case "V1beta1CSRAPICompatibility":
+		if on {
+			return "the agent uses certificates.k8s.io/v1", nil
+		}
+	case "MultipleHubs":
+		if on {
+			return "", errors.New("feature gate MultipleHubs: this agent has one hub: turn the gate off")
+		}
+	default:
+		return "", fmt.Errorf("--feature-gates: %s is not a gate of the agent; docs/join.md lists them", name)
+	}
+	return "", nil
+}
