@@ -8,7 +8,6 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/kubernetes"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,7 +42,7 @@ const (
 // storageProvider puts every resource on one etcd client. Kubernetes' own
 // dials a connection for each, which an etcd without a socket cannot offer.
 type storageProvider struct {
-	client    *kubernetes.Client
+	store     *etcd.Store
 	prefix    string
 	compactor etcd3.Compactor
 
@@ -52,7 +51,7 @@ type storageProvider struct {
 }
 
 func newStorageProvider(ctx context.Context, store *etcd.Store, opts *genericoptions.EtcdOptions) (*storageProvider, error) {
-	p := &storageProvider{client: store.Client, prefix: opts.StorageConfig.Prefix}
+	p := &storageProvider{store: store, prefix: opts.StorageConfig.Prefix}
 	member := namedMember{store.Client.Client}
 
 	// Streaming lists and consistent reads from the cache need progress
@@ -102,7 +101,7 @@ func (sizeMonitor) Close() error { return nil }
 func (p *storageProvider) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_, err := p.client.KV.Get(ctx, p.prefix+"/health")
+	_, err := p.store.Client.KV.Get(ctx, p.prefix+"/health")
 	return err
 }
 
@@ -153,7 +152,7 @@ func (p *storageProvider) decorator(cached bool) generic.StorageDecorator {
 		newFunc, newListFunc func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
 	) (storage.Interface, factory.DestroyFunc, error) {
 		versioner := storage.APIObjectVersioner{}
-		raw, err := etcd3.New(p.client, p.compactor, config.Codec, newFunc, newListFunc, config.Prefix, resourcePrefix, config.GroupResource,
+		raw, err := etcd3.New(p.store.WithOwnStream(), p.compactor, config.Codec, newFunc, newListFunc, config.Prefix, resourcePrefix, config.GroupResource,
 			transformerOf(config), config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
 		if err != nil {
 			return nil, nil, err

@@ -6,9 +6,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"sync/atomic"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	"google.golang.org/grpc/metadata"
 )
 
 // txnSize stays well below etcd's default limit of 128 operations.
@@ -21,7 +24,8 @@ type Store struct {
 	// Stopped is closed when an embedded member ends, asked to or not.
 	Stopped <-chan struct{}
 
-	close func()
+	close   func()
+	streams atomic.Int64
 }
 
 // Close releases the database. Nothing may use Client afterwards.
@@ -81,4 +85,29 @@ func (s *Store) LoadOrCreate(ctx context.Context, record Record) ([]byte, error)
 		return nil, fmt.Errorf("%s was deleted from etcd while the hub started", record.Key)
 	}
 	return response.Kvs[0].Value, nil
+}
+
+// WithOwnStream returns a client whose watches have a stream of their own. etcd
+// reports progress on a stream only when every watch on it has seen a write
+// since it began, so on a shared one a quiet resource stalls the others' reads.
+func (s *Store) WithOwnStream() *kubernetes.Client {
+	shared := s.Client.Client
+	client := &kubernetes.Client{Client: clientv3.NewCtxClient(shared.Ctx())}
+	client.KV, client.Lease, client.Maintenance = shared.KV, shared.Lease, shared.Maintenance
+	client.Watcher, client.Kubernetes = ownStream{shared.Watcher, strconv.FormatInt(s.streams.Add(1), 10)}, client
+	return client
+}
+
+// ownStream relies on the client keeping one stream per set of gRPC metadata.
+type ownStream struct {
+	clientv3.Watcher
+	id string
+}
+
+func (s ownStream) Watch(ctx context.Context, key string, opts ...clientv3.OpOption) clientv3.WatchChan {
+	return s.Watcher.Watch(metadata.AppendToOutgoingContext(ctx, "stream", s.id), key, opts...)
+}
+
+func (s ownStream) RequestProgress(ctx context.Context) error {
+	return s.Watcher.RequestProgress(metadata.AppendToOutgoingContext(ctx, "stream", s.id))
 }
