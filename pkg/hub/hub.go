@@ -20,6 +20,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/clustersets"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/placement"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/registration"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/replicaset"
 	"github.com/multicluster-controlplane/controlplane/pkg/store"
 )
 
@@ -87,6 +88,9 @@ func New(ctx context.Context, opts Options) (*Hub, error) {
 	}
 	if err := placement.Setup(ctx, mgr, opts.Placement); err != nil {
 		return nil, fmt.Errorf("set up placement: %w", err)
+	}
+	if err := replicaset.Setup(ctx, mgr); err != nil {
+		return nil, fmt.Errorf("set up replica sets: %w", err)
 	}
 	return hub, nil
 }
