@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http"
 
 	"github.com/google/uuid"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -107,7 +106,7 @@ func (b *Base) completeOptions(ctx context.Context, config Config) (options.Comp
 
 // configure does what the generic control plane's BuildGenericConfig does,
 // with a loopback that needs no TLS and an authorizer of our own.
-func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, config Config, ready *gate) (*serverstorage.DefaultStorageFactory, error) {
+func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, config Config) (*serverstorage.DefaultStorageFactory, error) {
 	generic := b.generic
 	generic.MergedResourceConfig = servedResources()
 	generic.AggregatedDiscoveryGroupManager = aggregated.NewResourceManager("apis")
@@ -120,9 +119,6 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 	if config.FrontProxy.RequestHeaderClientCAFile == "" {
 		// It publishes what aggregated servers need to trust the front proxy.
 		generic.DisabledPostStartHooks.Insert("start-cluster-authentication-info-controller")
-	}
-	generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return ready.wrap(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(api), c))
 	}
 
 	if err := opts.GenericServerRunOptions.ApplyTo(generic); err != nil {

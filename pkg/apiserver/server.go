@@ -15,6 +15,7 @@ import (
 	apiextensionsinformers "k8s.io/apiextensions-apiserver/pkg/client/informers/externalversions/apiextensions/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -26,6 +27,7 @@ import (
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/apiserver/native"
 	"github.com/multicluster-controlplane/controlplane/pkg/config"
 	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
 )
@@ -56,6 +58,10 @@ type Config struct {
 	Seeds []client.Object
 
 	Access Access
+	// Native are the custom resources to serve without the CRD handler. What the
+	// users that Untracked picks create of them gets no managedFields.
+	Native    []*native.Resource
+	Untracked func(user.Info) bool
 	// Admission returns the plugins that run before Kubernetes' own.
 	Admission func(authorizer.Authorizer) admission.Interface
 	// Webhooks are served in process, by the host name in their URL.
@@ -75,6 +81,7 @@ type Server struct {
 	storage    *storageProvider
 	remote     *remoteProber
 	gate       *gate
+	native     nativeRouter
 
 	// ctx outlives the caller's, so that storage stays up while requests drain.
 	ctx        context.Context
@@ -86,7 +93,7 @@ type Server struct {
 // New builds the server and stores its seeds. The caller
 // must call Close.
 func New(ctx context.Context, base *Base, config Config) (_ *Server, err error) {
-	s := &Server{Base: base, gate: newGate()}
+	s := &Server{Base: base, gate: newGate(), native: nativeRouter{}}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		if err != nil {
@@ -105,7 +112,10 @@ func (s *Server) build(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	factory, err := s.configure(s.ctx, opts, config, s.gate)
+	s.generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
+		return s.gate.wrap(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(s.native.wrap(api)), c))
+	}
+	factory, err := s.configure(s.ctx, opts, config)
 	if err != nil {
 		return err
 	}
@@ -114,7 +124,8 @@ func (s *Server) build(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s.generic.AdmissionControl = admission.NewChainHandler(config.Admission(s.generic.Authorization.Authorizer), s.generic.AdmissionControl)
+	s.generic.AdmissionControl = admission.NewChainHandler(
+		native.TypedAdmission(config.Admission(s.generic.Authorization.Authorizer), config.Native), s.generic.AdmissionControl)
 
 	// With more than one server named, a new CRD waits five seconds for the others.
 	const servers = 1
@@ -139,6 +150,9 @@ func (s *Server) build(ctx context.Context, config Config) error {
 	seeds := seeder{core: s.generic.RESTOptionsGetter, extensions: extensions.GenericConfig.RESTOptionsGetter, aggregator: aggregator.GenericConfig.RESTOptionsGetter}
 	if err := seeds.store(ctx, config.Etcd, config.Seeds); err != nil {
 		return fmt.Errorf("store the built-in objects: %w", err)
+	}
+	if err := s.openNative(config, extensions.ExtraConfig.CRDRESTOptionsGetter); err != nil {
+		return err
 	}
 	if err := s.chain(core, extensions, aggregator); err != nil {
 		return err

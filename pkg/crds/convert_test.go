@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
-	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structuralschema "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
@@ -38,12 +37,8 @@ func addonVersions(t *testing.T) map[string][2]addonVersion {
 		}
 		var versions [2]addonVersion
 		for i, version := range crd.Spec.Versions {
-			var props apiextensions.JSONSchemaProps
-			if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(version.Schema.OpenAPIV3Schema, &props, nil); err != nil {
-				t.Fatal(err)
-			}
 			versions[i].apiVersion = crd.Spec.Group + "/" + version.Name
-			if versions[i].schema, err = structuralschema.NewStructural(&props); err != nil {
+			if versions[i].schema, err = crdtest.Schema(version); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -44,7 +44,7 @@ func (s *server) buildAPI(ctx, lasting context.Context) (err error) {
 		Listener: s.listener, ServingCert: s.publisher.serving,
 		ClientCA: s.keys.clientCA.CertPEM(), ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
 		Etcd: s.database, KeyPrefix: s.opts.Etcd.KeyPrefix(), Seeds: seeds(s.definitions),
-		Access: s.access,
+		Access: s.access, Native: s.native, Untracked: isMachine,
 		Admission: func(access kubeauthorizer.Authorizer) kubeadmission.Interface {
 			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), admission.New(s.store, access, admission.Options{ValidateNilExecutor: s.opts.ValidateNilExecutor}))
 		},

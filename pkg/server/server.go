@@ -29,6 +29,7 @@ type server struct {
 	database    *etcd.Store
 	keys        keys
 	definitions []*apiextensionsv1.CustomResourceDefinition
+	native      nativeKinds
 	base        *apiserver.Base
 	store       *store.Store
 	access      *authorizer.Authorizer
@@ -121,16 +122,20 @@ func (s *server) prepare(ctx context.Context) error {
 		return err
 	})
 	group.Go(func() (err error) {
-		s.definitions, err = crds.Load()
-		return err
-	})
-	group.Go(func() (err error) {
-		if s.base, err = apiserver.NewBase(s.opts.API); err == nil {
-			s.store, err = store.New(ctx, s.base.Loopback, s.base.Informers)
+		if s.definitions, err = crds.Load(); err == nil {
+			s.native, err = nativeResources(s.definitions)
 		}
 		return err
 	})
-	return group.Wait()
+	group.Go(func() (err error) {
+		s.base, err = apiserver.NewBase(s.opts.API)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	s.store, err = store.New(ctx, s.base.Loopback, s.base.Informers, s.native.source)
+	return err
 }
 
 func (s *server) waitForCaches() {

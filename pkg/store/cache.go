@@ -51,9 +51,10 @@ func cachedKinds() []client.Object {
 	}
 }
 
-// New returns a cache over the hub at config. It reads nothing until Run, so
-// it can be built before the API server.
-func New(ctx context.Context, config *rest.Config, builtin informers.SharedInformerFactory) (*Store, error) {
+// New returns a cache over the hub at config, or, for the kinds that direct
+// knows, over a source in this process. It reads nothing until Run, so it can
+// be built before the API server.
+func New(ctx context.Context, config *rest.Config, builtin informers.SharedInformerFactory, direct func(runtime.Object) (toolscache.ListerWatcher, bool)) (*Store, error) {
 	s := &Store{Scheme: NewScheme(), informers: map[schema.GroupResource]toolscache.SharedIndexInformer{}}
 	s.Mapper = newMapper(s.Scheme)
 
@@ -66,6 +67,9 @@ func New(ctx context.Context, config *rest.Config, builtin informers.SharedInfor
 		NewInformer: func(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 			if informer, ok := shared[reflect.TypeOf(kind)]; ok {
 				return promptInformer{borrowedInformer{informer}}
+			}
+			if shortcut, ok := direct(kind); ok {
+				source = shortcut
 			}
 			return promptInformer{toolscache.NewSharedIndexInformer(source, kind, resync, indexers)}
 		},

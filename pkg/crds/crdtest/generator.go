@@ -7,8 +7,19 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 )
+
+// Schema returns the structural schema of a CRD's version.
+func Schema(version apiextensionsv1.CustomResourceDefinitionVersion) (*schema.Structural, error) {
+	var props apiextensions.JSONSchemaProps
+	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(version.Schema.OpenAPIV3Schema, &props, nil); err != nil {
+		return nil, err
+	}
+	return schema.NewStructural(&props)
+}
 
 // Generator makes objects that have the schema's shape, required fields and
 // enumerations. Patterns and CEL rules are not its concern.
