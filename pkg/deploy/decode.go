@@ -163,7 +163,8 @@ func appendObjects(manifests []Manifest, origin string, value any) ([]Manifest, 
 		}
 		for _, field := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}} {
 			if text, _, err := unstructured.NestedString(value, field...); err != nil || text == "" {
-				return nil, fmt.Errorf("%s: %s is missing or is not a string; every object needs apiVersion, kind and metadata.name", origin, strings.Join(field, "."))
+				return nil, fmt.Errorf("%s: %s is missing or is not a string, in an object of kind %q; each needs apiVersion, kind and metadata.name",
+					origin, strings.Join(field, "."), m.GetKind())
 			}
 		}
 		return append(manifests, m), nil

@@ -9,6 +9,7 @@ import (
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/rollout"
+	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
 // maxNamed is how many clusters a condition names.
@@ -16,6 +17,9 @@ const maxNamed = 5
 
 // survey is the state of a set's rollout, and the writes that come next.
 type survey struct {
+	// restoring is the current revision if it brings back the last good one.
+	restoring int
+
 	counts rollout.Counts
 	breach *rollout.Breach
 	// failures describes the first clusters that went wrong.
@@ -42,6 +46,9 @@ func (s *survey) ended() bool { return s.ready()+s.failed() == s.total.DesiredTo
 
 func (t *tracker) survey(ctx context.Context) (*survey, error) {
 	s := &survey{}
+	if record := workset.ReadRecord(t.set); record.Hash == record.GoodHash {
+		s.restoring = record.Revision
+	}
 	now := t.now()
 	for _, target := range t.targets {
 		var summary workv1alpha1.ManifestWorkReplicaSetSummary
@@ -111,13 +118,20 @@ func (s *survey) note(target *target, m *member, now time.Time) rollout.Cluster 
 	if now.Before(m.refusal.until) {
 		s.recheck = rollout.Earlier(s.recheck, m.refusal.until)
 	}
-	if len(s.failures) < maxNamed && cluster.State != rollout.Succeeded && cluster.State != rollout.Pending {
-		switch state, _ := target.Strategy.At(cluster, now); state {
-		case rollout.Failed, rollout.Blocked:
-			s.failures = append(s.failures, m.name+": "+message)
-		case rollout.TimedOut:
-			s.failures = append(s.failures, fmt.Sprintf("%s: not ready within %s: %s", m.name, target.Strategy.Deadline, message))
+	state, _ := target.Strategy.At(cluster, now)
+	if state != rollout.Failed && state != rollout.Blocked && state != rollout.TimedOut {
+		return cluster
+	}
+	if len(s.failures) < maxNamed {
+		if state == rollout.TimedOut {
+			message = fmt.Sprintf("not ready within %s: %s", target.Strategy.Deadline, message)
 		}
+		s.failures = append(s.failures, m.name+": "+message)
+	}
+	// A cluster that never left the good revision must not keep the others from
+	// returning to it.
+	if m.upToDate() && m.work().Revision < s.restoring {
+		cluster.State = rollout.Blocked
 	}
 	return cluster
 }
