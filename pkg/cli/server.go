@@ -60,6 +60,9 @@ Flags win over ocmconfig.yaml. docs/configuration.md lists further flags of Kube
 	flags.DurationVar(&f.opts.CertificateLifetime, "certificate-lifetime", server.DefaultCertificateLifetime, "Longest validity of the certificates that the hub issues")
 	flags.StringSliceVar(&f.opts.AutoApprovedUsers, "auto-approved-csr-users", nil, "Users whose new clusters join with no approval")
 	flags.DurationVar(&f.opts.Placement.OfflineGrace, "placement-offline-grace", 0, "How long a selected cluster stays selected after it turns unreachable or unavailable")
+	flags.StringArrayVar(&f.localSpokes, "local-spoke", nil, "Manage a cluster from inside the hub, as NAME=KUBECONFIG; repeatable")
+	flags.BoolVar(&f.selfManagement, "self-management", false, "Manage the cluster that the hub runs in")
+	flags.StringVar(&f.selfName, "self-management-cluster-name", "", "Name for that cluster (default: the UID of its kube-system namespace)")
 	flags.BoolVar(&f.opts.Host.DelegateAuthentication, "delegating-authentication", false, `Admit the users of the cluster that the hub runs in, with "`+apiserver.HostPrefix+`" before their names`)
 	flags.StringVar(&f.opts.Host.Service, "service", "", "Service, in the hub's own namespace, whose address the hub follows")
 	flags.StringVar(&f.opts.Host.Route, "route", "", "OpenShift Route, in the hub's own namespace, whose address the hub follows")
@@ -115,6 +118,13 @@ func (f *serverFlags) complete(cmd *cobra.Command, log *slog.Logger) error {
 	f.opts.Etcd, f.opts.FrontProxy = file.Etcd, file.Aggregator
 	if err := f.completeAddresses(file.APIServer, cmd.Flags().Changed("port")); err != nil {
 		return err
+	}
+	for _, value := range f.localSpokes {
+		spoke, err := server.ParseLocalSpoke(value)
+		if err != nil {
+			return err
+		}
+		f.opts.LocalSpokes = append(f.opts.LocalSpokes, spoke)
 	}
 	if f.selfName != "" && !f.selfManagement {
 		log.Warn("--self-management-cluster-name has no effect without --self-management")
@@ -173,5 +183,8 @@ func (f *serverFlags) completeHost() (err error) {
 		return fmt.Errorf("find the hub's namespace: %w", err)
 	}
 	host.Config.QPS, host.Config.Burst = 200, 400
+	if f.selfManagement {
+		f.opts.LocalSpokes = append(f.opts.LocalSpokes, server.LocalSpoke{Name: f.selfName, Config: host.Config, SelfManagement: true})
+	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	kubeauthorizer "k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/tools/cache"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/admission"
 	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
@@ -129,7 +130,18 @@ func (s *server) buildHub(ctx context.Context) error {
 			CertificateLifetime: s.opts.CertificateLifetime, AutoApprovedUsers: s.opts.AutoApprovedUsers,
 		},
 	})
-	return err
+	if err != nil || len(s.opts.LocalSpokes) == 0 {
+		return err
+	}
+
+	spokes := localSpokeOptions{
+		Loopback: s.api.Loopback, HubURL: ownAddress(s.listener).URL(), HubCA: s.keys.serverCA.CertPEM(),
+		Spokes: s.opts.LocalSpokes, StateNamespace: s.opts.Host.Namespace, Log: s.opts.Log,
+	}
+	if !s.opts.Etcd.External() {
+		spokes.StateDir = s.opts.DataDir.LocalSpokes()
+	}
+	return s.hub.Add(manager.RunnableFunc(func(ctx context.Context) error { return runLocalSpokes(ctx, spokes) }))
 }
 
 func (s *server) cachedInformer(resource schema.GroupResource) (cache.SharedIndexInformer, bool) {

@@ -38,7 +38,9 @@ type Options struct {
 	// ValidateNilExecutor makes a work with no executor need the execute-as right too.
 	ValidateNilExecutor bool
 	Placement           placement.Options
-	Host                Host
+	// LocalSpokes get an agent inside the hub's process.
+	LocalSpokes []LocalSpoke
+	Host        Host
 
 	Log *slog.Logger
 	// Ready is called once, when the hub passes /readyz.
@@ -87,7 +89,7 @@ func (o Options) withDefaults() Options {
 }
 
 func (o Options) validate() error {
-	errs := []error{o.API.Validate()}
+	errs := []error{o.API.Validate(), validateLocalSpokes(o.LocalSpokes)}
 	if o.Host.Config == nil && (o.Host.Service != "" || o.Host.DelegateAuthentication) {
 		errs = append(errs, errors.New("following a Service and delegating authentication need the hosting cluster's config"))
 	}
