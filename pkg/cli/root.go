@@ -20,7 +20,7 @@ func NewCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	addGroup(root, "Run", append(agentCommands(), newServerCommand()))
+	addGroup(root, "Run", append(agentCommands(), newServerCommand(), newSimulateCommand()))
 	addGroup(root, "Clusters", slices.Concat(clusterCommands(), accessCommands()))
 	addGroup(root, "Workloads", slices.Concat(rolloutCommands(), placementCommands(), workCommands()))
 	root.AddCommand(newVersionCommand())

@@ -104,10 +104,14 @@ type ownStream struct {
 	id string
 }
 
+func (s ownStream) context(ctx context.Context) context.Context {
+	return clientv3.WithRequireLeader(metadata.NewOutgoingContext(ctx, metadata.Pairs("stream", s.id)))
+}
+
 func (s ownStream) Watch(ctx context.Context, key string, opts ...clientv3.OpOption) clientv3.WatchChan {
-	return s.Watcher.Watch(metadata.AppendToOutgoingContext(ctx, "stream", s.id), key, opts...)
+	return s.Watcher.Watch(s.context(ctx), key, opts...)
 }
 
 func (s ownStream) RequestProgress(ctx context.Context) error {
-	return s.Watcher.RequestProgress(metadata.AppendToOutgoingContext(ctx, "stream", s.id))
+	return s.Watcher.RequestProgress(s.context(ctx))
 }
