@@ -60,6 +60,8 @@ func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.
 		return typed(ctx, r, defaultCluster)
 	case target{workv1.GroupName, "manifestworks", ""}:
 		return orphanKeptWork(ctx, r)
+	case target{workv1.GroupName, "manifestworkreplicasets", ""}:
+		return foldReplicaSet(r)
 	case target{certificatesv1.GroupName, "certificatesigningrequests", ""}:
 		return labelJoinRequest(r)
 	default:

@@ -5,19 +5,28 @@ import (
 	"maps"
 	"net/http"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
 )
 
 // Authenticator wraps the hub's authenticator, so that an agent signs in only
-// with a certificate of its cluster's current enrollment.
+// with a certificate of its cluster's current enrollment, and a revoked token
+// stops working at once rather than when the server's token cache forgets it.
 func (a *Authorizer) Authenticator(inner authenticator.Request) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := inner.AuthenticateRequest(req)
 		if !ok || err != nil {
 			return response, ok, err
+		}
+		if secret, isToken := identity.TokenSecret(response.User.GetName()); isToken {
+			if apierrors.IsNotFound(a.reader.Get(req.Context(), secret, &corev1.Secret{}, client.UnsafeDisableDeepCopy)) {
+				return nil, false, nil
+			}
 		}
 		agent, isAgent := identity.AgentOf(response.User)
 		if !isAgent {

@@ -14,6 +14,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
+	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
@@ -41,6 +42,8 @@ const StockAgent = "stock"
 type Summary struct {
 	Clusters []Cluster     `json:"clusters"`
 	States   map[State]int `json:"states"`
+	// Problems belong to no one cluster: rollouts that are stalled or held.
+	Problems []Problem `json:"problems,omitempty"`
 }
 
 // Cluster is one cluster's summary.
@@ -58,7 +61,7 @@ type Cluster struct {
 
 // Problem is something that needs attention.
 type Problem struct {
-	// Object is the work or request concerned; empty for the cluster itself.
+	// Object is what is concerned; empty for the cluster itself.
 	Object  string `json:"object,omitempty"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
@@ -81,6 +84,7 @@ func Read(ctx context.Context, reader client.Reader, name string) (Summary, erro
 		clusters clusterv1.ManagedClusterList
 		works    workv1.ManifestWorkList
 		requests certificatesv1.CertificateSigningRequestList
+		rollouts workv1alpha1.ManifestWorkReplicaSetList
 	)
 	var requestScope client.ListOption = client.HasLabels{identity.JoinerLabel}
 	if name != "" {
@@ -100,10 +104,14 @@ func Read(ctx context.Context, reader client.Reader, name string) (Summary, erro
 	})
 	group.Go(func() error { return reader.List(ctx, &works, client.InNamespace(name)) })
 	group.Go(func() error { return reader.List(ctx, &requests, requestScope) })
+	if name == "" {
+		group.Go(func() error { return reader.List(ctx, &rollouts) })
+	}
 	if err := group.Wait(); err != nil {
 		return Summary{}, fmt.Errorf("read the fleet: %w", err)
 	}
 	summary := Summarize(clusters.Items, works.Items, requests.Items, time.Now())
+	summary.Problems = rolloutProblems(rollouts.Items)
 	if name != "" && len(summary.Clusters) == 0 {
 		return Summary{}, fmt.Errorf("the hub has no cluster %q; 'controlplane status' lists those that it knows", name)
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -22,11 +23,11 @@ const (
 // Print writes the overview of the fleet: problems first, then a row a cluster.
 func (s Summary) Print(out io.Writer, now time.Time) error {
 	w := bufio.NewWriter(out)
+	printProblems(w, s.Problems, s.Clusters, shownProblems)
 	if len(s.Clusters) == 0 {
 		line(w, "No clusters yet; 'controlplane token create' prints the command that joins one.")
 		return w.Flush()
 	}
-	printProblems(w, s.Clusters, shownProblems)
 	printClusters(w, s.Clusters, now)
 	var counts []string
 	for _, state := range []State{Available, Joining, Pending, Unavailable, Offline, Denied, Removing} {
@@ -42,7 +43,7 @@ func (s Summary) Print(out io.Writer, now time.Time) error {
 // Print writes the page of one cluster: problems first, then it and its works.
 func (c Cluster) Print(out io.Writer, now time.Time) error {
 	w := bufio.NewWriter(out)
-	printProblems(w, []Cluster{c}, len(c.Problems))
+	printProblems(w, nil, []Cluster{c}, len(c.Problems))
 	printClusters(w, []Cluster{c}, now)
 	if len(c.Works) > 0 {
 		table := newTable(w)
@@ -56,25 +57,25 @@ func (c Cluster) Print(out io.Writer, now time.Time) error {
 	return w.Flush()
 }
 
-func printProblems(w io.Writer, clusters []Cluster, limit int) {
-	total := 0
+func printProblems(w io.Writer, general []Problem, clusters []Cluster, limit int) {
+	problems := slices.Clone(general)
 	for _, cluster := range clusters {
 		for _, problem := range cluster.Problems {
-			if total++; total == 1 {
-				line(w, "Needs attention:")
-			}
-			if total <= limit {
-				subject := strings.TrimSuffix(cluster.Name+", "+problem.Object, ", ")
-				line(w, "  %s: %s: %s", Printable(subject), Printable(problem.Reason), Printable(problem.Message))
-			}
+			problem.Object = strings.TrimSuffix(cluster.Name+", "+problem.Object, ", ")
+			problems = append(problems, problem)
 		}
 	}
-	if total > limit {
-		line(w, "  and %d more; see 'controlplane status NAME' or '-o json'", total-limit)
+	if len(problems) == 0 {
+		return
 	}
-	if total > 0 {
-		line(w, "")
+	line(w, "Needs attention:")
+	for _, problem := range problems[:min(limit, len(problems))] {
+		line(w, "  %s: %s: %s", Printable(problem.Object), Printable(problem.Reason), Printable(problem.Message))
 	}
+	if len(problems) > limit {
+		line(w, "  and %d more; see 'controlplane status NAME' or '-o json'", len(problems)-limit)
+	}
+	line(w, "")
 }
 
 func printClusters(w io.Writer, clusters []Cluster, now time.Time) {

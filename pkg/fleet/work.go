@@ -9,8 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	workv1 "open-cluster-management.io/api/work/v1"
+	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
+	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
 const (
@@ -88,4 +90,16 @@ func summarizeWork(work *workv1.ManifestWork, clusterAvailable bool, now time.Ti
 	default:
 		return Work{Name: work.Name, State: WorkReady}
 	}
+}
+
+func rolloutProblems(sets []workv1alpha1.ManifestWorkReplicaSet) []Problem {
+	var problems []Problem
+	for i := range sets {
+		for _, condition := range sets[i].Status.Conditions {
+			if condition.Status == metav1.ConditionTrue && (condition.Type == workset.ConditionStalled || condition.Type == workset.ConditionHeld) {
+				problems = append(problems, Problem{Object: "rollout " + sets[i].Namespace + "/" + sets[i].Name, Reason: condition.Type, Message: condition.Message})
+			}
+		}
+	}
+	return problems
 }

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
@@ -79,6 +82,13 @@ func JoinerOf(u user.Info) (Joiner, bool) {
 		return Joiner{}, false
 	}
 	return ParseJoiner(u.GetName(), u.GetGroups())
+}
+
+// TokenSecret returns the Secret of the bootstrap token that a user name stands
+// for, if it stands for one.
+func TokenSecret(userName string) (types.NamespacedName, bool) {
+	id, ok := strings.CutPrefix(userName, bootstrapapi.BootstrapUserPrefix)
+	return types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: bootstrapapi.BootstrapTokenSecretPrefix + id}, ok
 }
 
 // JoinerLabelValue turns any user name into a valid label value.

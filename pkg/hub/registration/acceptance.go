@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,18 +27,9 @@ func (p *pass) updateSpec(ctx context.Context) error {
 	}
 	return p.update(ctx, func(cluster *clusterv1.ManagedCluster) {
 		cluster.Spec.Taints = standing.WithBuiltinTaint(cluster.Spec.Taints, standing.Availability(cluster))
-		if admitted == nil {
-			return
+		if admitted != nil {
+			enroll(cluster, admitted, p.now)
 		}
-		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrollmentAnnotation, string(admitted.csr.UID))
-		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrolledKeyAnnotation, admitted.KeyID())
-		if !cluster.Spec.HubAcceptsClient && cluster.Annotations[standing.AdmitAnnotation] != string(admitted.csr.UID) {
-			metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.AutoAcceptedAnnotation, p.now.UTC().Format(time.RFC3339))
-		}
-		// Accepting in the same write gives a denied agent that is being
-		// replaced no moment of access.
-		cluster.Spec.HubAcceptsClient = true
-		delete(cluster.Annotations, standing.AdmitAnnotation)
 	})
 }
 

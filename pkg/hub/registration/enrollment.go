@@ -3,14 +3,12 @@ package registration
 import (
 	"context"
 	"slices"
-	"strings"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
-	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -72,6 +70,19 @@ func choose(cluster *clusterv1.ManagedCluster, candidates []candidate) *candidat
 	return chosen
 }
 
+// enroll makes the candidate the agent of the cluster.
+func enroll(cluster *clusterv1.ManagedCluster, admitted *candidate, now time.Time) {
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrollmentAnnotation, string(admitted.csr.UID))
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.EnrolledKeyAnnotation, admitted.KeyID())
+	if !cluster.Spec.HubAcceptsClient && cluster.Annotations[standing.AdmitAnnotation] != string(admitted.csr.UID) {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.AutoAcceptedAnnotation, now.UTC().Format(time.RFC3339))
+	}
+	// Accepting in the same write gives a denied agent that is being
+	// replaced no moment of access.
+	cluster.Spec.HubAcceptsClient = true
+	delete(cluster.Annotations, standing.AdmitAnnotation)
+}
+
 // sameJoiner recognizes a stock agent that restarted while it waited. It has
 // lost the key of its earlier request.
 func sameJoiner(a, b candidate) bool {
@@ -90,8 +101,7 @@ func (p *pass) automatic(ctx context.Context, csr *certificatesv1.CertificateSig
 	if !creator && joiner.Cluster != p.name {
 		return false, nil
 	}
-	if id, isToken := strings.CutPrefix(requester, bootstrapapi.BootstrapUserPrefix); isToken {
-		key := client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)}
+	if key, isToken := identity.TokenSecret(requester); isToken {
 		if valid, err := p.exists(ctx, key, &corev1.Secret{}); !valid {
 			return false, err
 		}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -76,7 +77,8 @@ func judge(cluster *clusterv1.ManagedCluster, csr *certificatesv1.CertificateSig
 func surplus(cluster *clusterv1.ManagedCluster, requests []certificatesv1.CertificateSigningRequest, now time.Time) []string {
 	var current identity.Binding
 	var enrolled *certificatesv1.CertificateSigningRequest
-	var issued, open, names []string
+	var issued []*certificatesv1.CertificateSigningRequest
+	var open, names []string
 	if cluster != nil {
 		current = standing.Binding(cluster)
 		for i := range requests {
@@ -92,7 +94,7 @@ func surplus(cluster *clusterv1.ManagedCluster, requests []certificatesv1.Certif
 		case renewal && !current.Matches(binding):
 			names = append(names, csr.Name)
 		case len(csr.Status.Certificate) > 0:
-			issued = append(issued, csr.Name)
+			issued = append(issued, csr)
 		case !standing.OpenJoin(csr) || csr == enrolled:
 		case now.Sub(csr.CreationTimestamp.Time) >= requestLifetime || supersedes(enrolled, csr):
 			names = append(names, csr.Name)
@@ -100,8 +102,16 @@ func surplus(cluster *clusterv1.ManagedCluster, requests []certificatesv1.Certif
 			open = append(open, csr.Name)
 		}
 	}
+	// Timestamps count whole seconds, so only versions tell which was signed last.
+	slices.SortStableFunc(issued, func(a, b *certificatesv1.CertificateSigningRequest) int {
+		order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
+		return order
+	})
+	for _, csr := range issued[:max(0, len(issued)-keptCertificates)] {
+		names = append(names, csr.Name)
+	}
 	// Admission keeps to the limit on open requests, but for simultaneous ones.
-	return slices.Concat(names, issued[:max(0, len(issued)-keptCertificates)], open[min(len(open), standing.MaxOpenRequests):])
+	return append(names, open[min(len(open), standing.MaxOpenRequests):]...)
 }
 
 // supersedes reports whether the same joiner filed enrolled after other.
