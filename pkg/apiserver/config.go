@@ -132,6 +132,7 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 	if err := opts.Features.ApplyTo(generic, b.Client, b.Informers); err != nil {
 		return nil, err
 	}
+	generic.FlowControl = fleetFlowControl{generic.FlowControl}
 
 	factoryConfig := kubeapiserver.NewStorageFactoryConfigEffectiveVersion(generic.EffectiveVersion)
 	factoryConfig.APIResourceConfig = generic.MergedResourceConfig
@@ -148,6 +149,10 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 		&openapicommon.Config{}, generic.OpenAPIV3Config, b.Client, b.Informers, generic.APIServerID)
 	if err != nil {
 		return nil, fmt.Errorf("set up authentication: %w", err)
+	}
+	generic.Authentication.Authenticator = &verifiedCertificates{
+		inner:   generic.Authentication.Authenticator,
+		trusted: opts.Authentication.ClientCert.CAContentProvider, proxyHeaders: opts.Authentication.RequestHeader.UsernameHeaders,
 	}
 	if config.Host != nil {
 		if err := delegateAuthentication(ctx, generic, config.Host); err != nil {

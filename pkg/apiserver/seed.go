@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	flowcontrolbootstrap "k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage/value"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -119,17 +118,6 @@ func settled(object client.Object) client.Object {
 	object.SetUID(uuid.NewUUID())
 	object.SetCreationTimestamp(now)
 	return object
-}
-
-func flowControl() []client.Object {
-	var objects []client.Object
-	for _, level := range slices.Concat(flowcontrolbootstrap.MandatoryPriorityLevelConfigurations, flowcontrolbootstrap.SuggestedPriorityLevelConfigurations) {
-		objects = append(objects, level)
-	}
-	for _, flow := range slices.Concat(flowcontrolbootstrap.MandatoryFlowSchemas, flowcontrolbootstrap.SuggestedFlowSchemas) {
-		objects = append(objects, flow)
-	}
-	return objects
 }
 
 // localAPIServices returns what the aggregator would register for the built-in

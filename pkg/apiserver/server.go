@@ -59,7 +59,7 @@ type Config struct {
 
 	Access Access
 	// Native are the custom resources to serve without the CRD handler. What the
-	// users that Untracked picks create of them gets no managedFields.
+	// users that Untracked picks create, of any kind, gets no managedFields.
 	Native    []*native.Resource
 	Untracked func(user.Info) bool
 	// Admission returns the plugins that run before Kubernetes' own.
@@ -124,7 +124,7 @@ func (s *Server) build(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s.generic.AdmissionControl = admission.NewChainHandler(
+	s.generic.AdmissionControl = admission.NewChainHandler(untrackedCreates(config.Untracked),
 		native.TypedAdmission(config.Admission(s.generic.Authorization.Authorizer), config.Native), s.generic.AdmissionControl)
 
 	// With more than one server named, a new CRD waits five seconds for the others.

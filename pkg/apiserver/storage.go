@@ -8,13 +8,13 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/storage"
@@ -28,16 +28,12 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
 )
 
-const (
-	etcdTimeout = 10 * time.Second
-	// cacheWait bounds how long a reader waits for a watch cache to fill,
-	// before it is told to try again.
-	cacheWait = 10 * time.Second
-)
+const etcdTimeout = 10 * time.Second
 
 // storageProvider puts every resource on one etcd client. Kubernetes' own
 // dials a connection for each, which an etcd without a socket cannot offer.
@@ -160,20 +156,23 @@ func (p *storageProvider) decorator(cached bool) generic.StorageDecorator {
 		if !cached {
 			return raw, p.track(raw.Close), nil
 		}
-		watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
+		// Every agent watches the certificate requests that carry its cluster's name.
+		indexedLabel := ""
+		if config.GroupResource == certificatesv1.Resource("certificatesigningrequests") {
+			indexedLabel = clusterv1.ClusterNameLabelKey
+		}
+		watchCache, err := newCachedStorage(cacher.Config{
 			Storage: raw, Versioner: versioner, Codec: config.Codec,
 			GroupResource: config.GroupResource, ResourcePrefix: resourcePrefix, EventsHistoryWindow: config.EventsHistoryWindow,
 			KeyFunc: keyFunc, NewFunc: newFunc, NewListFunc: newListFunc,
 			GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
-		})
+		}, indexedLabel)
 		if err != nil {
 			raw.Close()
 			return nil, nil, err
 		}
-		delegator := cacher.NewCacheDelegator(watchCache, raw)
-		return patientStorage{delegator, watchCache}, p.track(func() {
-			delegator.Stop()
-			watchCache.Stop()
+		return watchCache, p.track(func() {
+			watchCache.stop()
 			raw.Close()
 		}), nil
 	}
@@ -187,30 +186,4 @@ func (p *storageProvider) track(destroy func()) factory.DestroyFunc {
 	defer p.mu.Unlock()
 	p.destroys = append(p.destroys, once)
 	return once
-}
-
-// patientStorage waits for a new watch cache to fill, where Kubernetes answers
-// 429 and costs the client a second.
-type patientStorage struct {
-	storage.Interface
-	cache *cacher.Cacher
-}
-
-func (s patientStorage) await(ctx context.Context) {
-	if s.cache.Ready() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, cacheWait)
-	defer cancel()
-	_ = s.cache.Wait(ctx) // the call that follows reports it
-}
-
-func (s patientStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	s.await(ctx)
-	return s.Interface.Watch(ctx, key, opts)
-}
-
-func (s patientStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	s.await(ctx)
-	return s.Interface.GetList(ctx, key, opts, list)
 }

@@ -1,0 +1,182 @@
+package apiserver
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/cacher"
+	"k8s.io/client-go/tools/cache"
+)
+
+// cacheWait bounds how long a reader waits for a watch cache to fill, before
+// it is told to try again.
+const cacheWait = 10 * time.Second
+
+// cachedStorage is a resource's watch cache, with what a fleet needs of it:
+// the cost of one agent's read must not depend on how many agents there are.
+type cachedStorage struct {
+	*cacher.CacheDelegator
+	cache  *cacher.Cacher
+	config cacher.Config
+	// indexedLabel, if set, is the label that most watchers select by.
+	indexedLabel string
+}
+
+func newCachedStorage(config cacher.Config, indexedLabel string) (*cachedStorage, error) {
+	config.Storage = &promptProgress{Interface: config.Storage}
+	if indexedLabel != "" {
+		indexByLabel(&config, indexedLabel)
+	}
+	watchCache, err := cacher.NewCacherFromConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &cachedStorage{cacher.NewCacheDelegator(watchCache, config.Storage), watchCache, config, indexedLabel}, nil
+}
+
+func (s *cachedStorage) stop() {
+	s.Stop()
+	s.cache.Stop()
+}
+
+// indexByLabel indexes lists and watchers. The cache can index watchers only
+// by a field, so the label also becomes a field of the same name.
+func indexByLabel(config *cacher.Config, label string) {
+	attributes := config.GetAttrsFunc
+	config.GetAttrsFunc = func(object runtime.Object) (labels.Set, fields.Set, error) {
+		labelSet, fieldSet, err := attributes(object)
+		if err == nil {
+			fieldSet[label] = labelSet[label]
+		}
+		return labelSet, fieldSet, err
+	}
+	valueOf := func(object runtime.Object) string { return object.(metav1.Object).GetLabels()[label] }
+	config.IndexerFuncs = storage.IndexerFuncs{label: valueOf}
+	config.Indexers = &cache.Indexers{storage.LabelIndex(label): func(object any) ([]string, error) {
+		return []string{valueOf(object.(runtime.Object))}, nil
+	}}
+}
+
+// await lets a new cache fill, where Kubernetes answers 429 and costs the client a second.
+func (s *cachedStorage) await(ctx context.Context) {
+	if s.cache.Ready() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cacheWait)
+	defer cancel()
+	_ = s.cache.Wait(ctx) // the call that follows reports it
+}
+
+func (s *cachedStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
+	s.await(ctx)
+	if s.indexedLabel != "" {
+		opts.Predicate.IndexLabels = []string{s.indexedLabel}
+	}
+	return s.CacheDelegator.GetList(ctx, key, opts, list)
+}
+
+func (s *cachedStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+	s.await(ctx)
+	listOpts := opts
+	_, single := opts.Predicate.MatchesSingle()
+	narrow := opts.Recursive && strings.TrimSuffix(key, "/") != s.config.ResourcePrefix
+	if value, selected := opts.Predicate.Label.RequiresExactMatch(s.indexedLabel); selected && !single {
+		opts.Predicate.Field = fields.AndSelectors(opts.Predicate.Field, fields.OneTermEqualSelector(s.indexedLabel, value))
+		opts.Predicate.IndexFields, narrow = []string{s.indexedLabel}, true
+	}
+	if !narrow || opts.SendInitialEvents == nil || !*opts.SendInitialEvents {
+		return s.CacheDelegator.Watch(ctx, key, opts)
+	}
+
+	// The cache would find a watch's first objects by walking all of the resource.
+	initial, version, err := s.initialEvents(ctx, key, listOpts)
+	if err != nil {
+		return nil, err
+	}
+	opts.ResourceVersion, opts.ResourceVersionMatch, opts.SendInitialEvents = version, "", nil
+	changes, err := s.CacheDelegator.Watch(ctx, key, opts)
+	if err != nil {
+		return nil, err
+	}
+	return prepend(initial, changes), nil
+}
+
+func (s *cachedStorage) initialEvents(ctx context.Context, key string, opts storage.ListOptions) (events []watch.Event, version string, err error) {
+	opts.SendInitialEvents, opts.Predicate.Limit, opts.Predicate.Continue = nil, 0, ""
+	if opts.ResourceVersion == "" {
+		opts.ResourceVersionMatch = ""
+	}
+	list := s.config.NewListFunc()
+	if err := s.GetList(ctx, key, opts, list); err != nil {
+		return nil, "", err
+	}
+	version = list.(metav1.ListInterface).GetResourceVersion()
+	err = meta.EachListItem(list, func(object runtime.Object) error {
+		// An encoder may set the kind of what it is given, and the items share memory with the cache.
+		events = append(events, watch.Event{Type: watch.Added, Object: object.DeepCopyObject()})
+		return nil
+	})
+	if err != nil || !opts.Predicate.AllowWatchBookmarks {
+		return events, version, err
+	}
+	end := s.config.NewFunc()
+	end.(metav1.Object).SetResourceVersion(version)
+	return append(events, watch.Event{Type: watch.Bookmark, Object: end}), version, storage.AnnotateInitialEventsEndBookmark(end)
+}
+
+// prepend returns a watch of the given events and then of rest's.
+func prepend(first []watch.Event, rest watch.Interface) watch.Interface {
+	events := make(chan watch.Event)
+	joined := watch.NewProxyWatcher(events)
+	go func() {
+		defer close(events)
+		defer rest.Stop()
+		for {
+			var event watch.Event
+			if open := len(first) > 0; open {
+				if event, first = first[0], first[1:]; len(first) == 0 {
+					first = nil // the objects would otherwise live as long as the watch
+				}
+			} else {
+				select {
+				case <-joined.StopChan():
+				case event, open = <-rest.ResultChan():
+				}
+				if !open {
+					return
+				}
+			}
+			select {
+			case <-joined.StopChan():
+				return
+			case events <- event:
+			}
+		}
+	}()
+	return joined
+}
+
+// promptProgress shortens consistent reads. One asks for etcd's revision and
+// waits until the cache has seen it; the cache by itself asks etcd to confirm
+// that only every 100 ms.
+type promptProgress struct {
+	storage.Interface
+	requested atomic.Uint64
+}
+
+func (p *promptProgress) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
+	version, err := p.Interface.GetCurrentResourceVersion(ctx)
+	if err == nil && p.requested.Swap(version) != version {
+		_ = p.RequestWatchProgress(ctx) // the cache asks again
+	}
+	return version, err
+}
