@@ -10,13 +10,20 @@ STRIP := -ldflags='-s -w'
 TEST := go test $(STRIP) -vet=off -timeout 60m $(TEST_FLAGS)
 TAGS := containers,interop,packaging
 
-.PHONY: build run test lint image test-containers dist test-dist interop clean help
+.PHONY: build run demo bench test lint image test-containers dist test-dist interop clean help
 
 build: ## Build bin/controlplane
 	go build $(STRIP) -o bin/controlplane ./cmd/controlplane
 
 run: build ## Start a hub with its data in .controlplane; ARGS adds flags
 	bin/controlplane server $(ARGS)
+
+demo: build ## Start a hub with a simulated fleet and a rollout
+	hack/demo.sh
+
+bench: build ## Measure the hub under a simulated fleet; ARGS adds flags
+	go build $(STRIP) -o bin/bench ./test/bench
+	bin/bench $(ARGS)
 
 test: build ## Run the unit and end-to-end tests; needs only Go
 	$(TEST) ./...
