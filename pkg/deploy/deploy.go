@@ -150,7 +150,9 @@ func (c *Change) findBinding(ctx context.Context) error {
 		bound = append(bound, binding.Name)
 	}
 	if len(bound) > 0 {
-		d.Warn(fmt.Sprintf("only clusters in the sets %v can be selected, as namespace %s is bound to no others", bound, d.Key.Namespace))
+		if c.oldSet == nil {
+			d.Warn(fmt.Sprintf("only clusters in the sets %v can be selected, as namespace %s is bound to no others", bound, d.Key.Namespace))
+		}
 		return nil
 	}
 	var placements clusterv1beta1.PlacementList

@@ -160,11 +160,12 @@ func (r Record) WriteTo(set *Set) {
 // ObservedMessage is the message of ConditionObserved. Annotations do not
 // advance a set's generation, so it carries a digest of those that matter.
 func ObservedMessage(set *Set) string {
-	var settings []string
+	record := ReadRecord(set)
+	settings := []string{record.Rollback}
 	for _, key := range []string{Templated, Paused, AutoRollback, SkipFailed, ConfirmRemoval, Selector} {
 		settings = append(settings, set.Annotations[key])
 	}
-	return fmt.Sprintf("%s settings %.8s", revisionPrefix(ReadRecord(set).Revision), Digest(settings...))
+	return fmt.Sprintf("%s settings %.8s", revisionPrefix(record.Revision), Digest(settings...))
 }
 
 func revisionPrefix(revision int) string { return fmt.Sprintf("Revision %d with", revision) }
