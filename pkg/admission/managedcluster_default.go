@@ -44,10 +44,11 @@ func defaultCluster(_ context.Context, r request, cluster, old *clusterv1.Manage
 // exported manifest neither locks the agent out nor revives a replaced one.
 func keepRecords(r request, cluster, old *clusterv1.ManagedCluster) {
 	if old == nil {
-		for _, key := range append(acceptAnnotations(), standing.EnrollmentAnnotation, standing.EnrolledKeyAnnotation) {
-			if key != standing.DeniedAnnotation {
-				delete(cluster.Annotations, key)
-			}
+		for _, key := range []string{
+			standing.EnrollmentAnnotation, standing.EnrolledKeyAnnotation, standing.AdmitAnnotation,
+			standing.AutoAcceptedAnnotation, standing.ForceRemovalAnnotation, standing.KeepWorkloadsAnnotation,
+		} {
+			delete(cluster.Annotations, key)
 		}
 		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.CreatorAnnotation, r.GetUserInfo().GetName())
 	} else if !identity.IsHub(r.GetUserInfo()) {
@@ -63,6 +64,7 @@ func keepRecords(r request, cluster, old *clusterv1.ManagedCluster) {
 		delete(cluster.Annotations, standing.DeniedAnnotation)
 	} else if old != nil && old.Spec.HubAcceptsClient {
 		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.DeniedAnnotation, "true")
+		delete(cluster.Annotations, standing.AdmitAnnotation)
 	}
 }
 

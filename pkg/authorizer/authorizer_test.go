@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"testing"
+	"testing/synctest"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -178,10 +179,35 @@ func TestFilterNarrowsEverySelector(t *testing.T) {
 				t.Errorf("%q became %q: %v", query, values, err)
 			}
 		})).ServeHTTP(recorder, httptest.NewRequestWithContext(ctx, http.MethodGet, "/?"+query, nil))
-		if recorder.Code != want.code || len(a.watches.byCluster) > 0 {
-			t.Errorf("%q: code %d, and %d watches are left", query, recorder.Code, len(a.watches.byCluster))
+		if recorder.Code != want.code {
+			t.Errorf("%q: code %d", query, recorder.Code)
 		}
 	}
+}
+
+func TestFilterTracksAWatchAsLongAsItsRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := New(newFleet(2))
+		open := func(ctx context.Context, cluster string) (served context.Context) {
+			ctx = request.WithRequestInfo(request.WithUser(ctx, agentOf(cluster)), &request.RequestInfo{IsResourceRequest: true, Verb: "watch"})
+			a.Filter(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { served = req.Context() })).
+				ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+			return served
+		}
+		ctx, hangUp := context.WithCancel(t.Context())
+		denied, other := open(ctx, "c0"), open(ctx, "c1")
+		if open(ctx, "removed") != nil {
+			t.Error("a watch of a removed cluster was served")
+		}
+		a.watches.end("c0", func(user.Info) bool { return true })
+		if denied.Err() == nil || other.Err() != nil {
+			t.Errorf("the denied watch ended with %v, the other with %v", denied.Err(), other.Err())
+		}
+		hangUp()
+		if synctest.Wait(); len(a.watches.byCluster) > 0 {
+			t.Errorf("still tracks %v", a.watches.byCluster)
+		}
+	})
 }
 
 // BenchmarkAgentRequest measures what this package adds to an agent's request.

@@ -37,8 +37,8 @@ func (a *Authorizer) Filter(next http.Handler) http.Handler {
 		}
 		if agent, ok := identity.AgentOf(caller); ok && info.Verb == "watch" {
 			ctx, cancel := context.WithCancel(req.Context())
-			defer cancel()
-			defer a.watches.add(agent.Cluster, &watch{agent: caller, cancel: cancel})()
+			// A watch goes on after this filter returns, until its request's context ends.
+			context.AfterFunc(ctx, a.watches.add(agent.Cluster, &watch{agent: caller, cancel: cancel}))
 			// Access may have ended between authorization and the line above.
 			if err := a.checkAccess(ctx, agent.Cluster, caller); err != nil {
 				refuse(w, apierrors.NewForbidden(clusterv1.Resource("managedclusters"), agent.Cluster, err))

@@ -94,7 +94,9 @@ func Grace(cluster *clusterv1.ManagedCluster) time.Duration {
 	if seconds <= 0 {
 		seconds = DefaultLeaseSeconds
 	}
-	return 5 * time.Duration(seconds) * time.Second
+	// The limit keeps the largest lease durations from overflowing.
+	const year = 365 * 24 * time.Hour
+	return 5 * min(time.Duration(seconds)*time.Second, year)
 }
 
 // Availability returns the status of the Available condition; Unknown if absent.

@@ -1,9 +1,11 @@
 package standing
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -27,6 +29,14 @@ func TestBuiltinTaintFollowsAvailabilityAndLeavesTheRest(t *testing.T) {
 			if !slices.Equal(only(got, false), want) || !slices.Equal(only(got, true), only(taints, true)) || !slices.Equal(WithBuiltinTaint(got, availability), got) {
 				t.Fatalf("%v with Available=%s became %v", taints, availability, got)
 			}
+		}
+	}
+}
+
+func TestGrace(t *testing.T) {
+	for seconds, want := range map[int32]time.Duration{0: 5 * time.Minute, 1: 5 * time.Second, math.MaxInt32: 5 * 365 * 24 * time.Hour} {
+		if got := Grace(&clusterv1.ManagedCluster{Spec: clusterv1.ManagedClusterSpec{LeaseDurationSeconds: seconds}}); got != want {
+			t.Errorf("a lease of %d seconds has a grace of %s", seconds, got)
 		}
 	}
 }

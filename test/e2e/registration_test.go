@@ -100,6 +100,31 @@ func TestRegistrationAcceptGoesOnPastFailures(t *testing.T) {
 	hub.CLICommand(t, "accept", "--replace", first.Cluster).Run(t).Fails(t, "start the new agent first")
 }
 
+// Writes to the cluster are the main cost of a join.
+func TestRegistrationWritesTheClusterFiveTimes(t *testing.T) {
+	hub, name := harness.SharedHub(t), harness.Name("frugal")
+	watch, err := hub.Client.Watch(t.Context(), &clusterv1.ManagedClusterList{}, client.MatchingFields{"metadata.name": name})
+	harness.Must(t, err)
+	defer watch.Stop()
+	agent := hub.Enroll(t, name)
+	agent.Heartbeat(t, time.Now())
+	registrationWantTaints(t, hub, agent)
+	agent.Renew(t)
+	cluster := agent.ManagedCluster()
+	harness.Must(t, hub.Get(t, cluster))
+
+	writes := 0
+	for event := range watch.ResultChan() {
+		if writes++; event.Object.(client.Object).GetResourceVersion() == cluster.ResourceVersion {
+			break
+		}
+	}
+	// Creation, enrollment, acceptance, the agent's report and the taint.
+	if writes != 5 {
+		t.Errorf("%d writes", writes)
+	}
+}
+
 func TestRegistrationRenewalsLeaveFewRequests(t *testing.T) {
 	hub := harness.SharedHub(t)
 	first := hub.Enroll(t, harness.Name("renew"))
