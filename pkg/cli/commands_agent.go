@@ -3,5 +3,5 @@ package cli
 import "github.com/spf13/cobra"
 
 func agentCommands() []*cobra.Command {
-	return []*cobra.Command{newAgentCommand()}
+	return []*cobra.Command{newAgentCommand(), newJoinCommand(), newUnjoinCommand()}
 }

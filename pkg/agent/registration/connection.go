@@ -53,6 +53,7 @@ func connect(config *rest.Config) (*connection, error) {
 	c := &connection{broken: newSignal(), doubtful: newSignal()}
 	c.dialer = connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)
 	config = rest.CopyConfig(config)
+	config.DisableCompression = true // a compressed watch costs the hub a compressor for as long as it lasts
 	if config.Transport == nil && config.Dial == nil {
 		config.Dial = c.dialer.DialContext
 	}

@@ -76,10 +76,29 @@ type credential struct {
 	stored map[string][]byte
 }
 
-// Inspect returns the identity and the last status in a stored credential.
-func Inspect(files map[string][]byte) (Identity, Status, error) {
+// Stored is what a stored credential tells about its agent.
+type Stored struct {
+	Identity
+	// Joined reports whether there is a certificate.
+	Joined bool
+	// Status is the last one that an agent of ours reported.
+	Status Status
+
+	credential credential
+}
+
+// Inspect reads the files of a stored credential.
+func Inspect(files map[string][]byte) (Stored, error) {
 	c, err := decodeCredential(files)
-	return Identity{ClusterName: c.clusterName, AgentID: c.agentID, HubURL: c.hub.Server}, c.Status, err
+	return Stored{
+		Identity: Identity{ClusterName: c.clusterName, AgentID: c.agentID, HubURL: c.hub.Server},
+		Joined:   c.certificate() != nil, Status: c.Status, credential: c,
+	}, err
+}
+
+// HasUsed reports whether the agent would refuse to create its cluster with the token.
+func (s Stored) HasUsed(token string) bool {
+	return s.credential.used(Bootstrap{Token: token}.read(hubEntry{}))
 }
 
 func decodeCredential(files map[string][]byte) (credential, error) {
