@@ -30,7 +30,7 @@ func NewEnv(opts ...cel.EnvOption) (*cel.Env, error) {
 		library.IP(),
 		library.CIDR(),
 		library.Format(),
-		library.SemverLib(),
+		library.SemverLib(library.SemverVersion(1)),
 	}, opts...)...)
 }
 

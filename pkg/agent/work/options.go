@@ -20,7 +20,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 		"Remove the workload of a work that vanished from the hub after this long; 0 keeps it until 'controlplane prune'")
 }
 
-func (o Options) validate() error {
+// Validate reports a setting that cannot work.
+func (o Options) Validate() error {
 	if o.EvictionGracePeriod < 0 {
 		return errors.New("the eviction grace period is negative: give 0 to keep vanished works, or a duration such as 1h")
 	}
