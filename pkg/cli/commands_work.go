@@ -3,5 +3,5 @@ package cli
 import "github.com/spf13/cobra"
 
 func workCommands() []*cobra.Command {
-	return []*cobra.Command{}
+	return []*cobra.Command{newPruneCommand()}
 }
