@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
 // profile is what sets one cluster apart. It follows from the options alone, so
@@ -70,6 +72,8 @@ func (p profile) describe(status *clusterv1.ManagedClusterStatus) {
 		{Name: "platform.open-cluster-management.io", Value: p.cloud},
 		{Name: "product.open-cluster-management.io", Value: "Simulated"},
 		{Name: "region.open-cluster-management.io", Value: p.region},
+		// Without it the hub warns that a stock agent may evict workloads.
+		{Name: standing.AgentClaim, Value: "simulated"},
 	}
 }
 

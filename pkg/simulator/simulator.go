@@ -38,17 +38,15 @@ type Fleet struct {
 	// hub holds no credential; bootstrap holds the one to join with.
 	hub, bootstrap *endpoint
 	addOnVersion   string
-	// plainWatches is set once the hub has refused a streaming list.
-	plainWatches atomic.Bool
 
 	clusters  []*cluster
 	joinSlots chan struct{}
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 
-	joined, connected, connects, markedUnknown atomic.Int64
-	worksReady, worksFailed, retries           atomic.Int64
-	lastError                                  atomic.Pointer[error]
+	joined, connected, connects, markedUnknown   atomic.Int64
+	worksReady, worksFailed, plainLists, retries atomic.Int64
+	lastError                                    atomic.Pointer[error]
 }
 
 // Stats is a fleet's progress.
@@ -63,6 +61,8 @@ type Stats struct {
 	MarkedUnknown int
 	// WorksReady and WorksFailed count the reports on generations of works.
 	WorksReady, WorksFailed int
+	// PlainLists counts the streaming lists that the hub could not serve.
+	PlainLists int
 	// Retries counts the failures that were tried again; LastError is the latest.
 	Retries   int
 	LastError error
@@ -140,7 +140,7 @@ func (f *Fleet) Stats() Stats {
 	stats := Stats{
 		Joined: int(f.joined.Load()), Connected: int(f.connected.Load()), Connects: int(f.connects.Load()),
 		WorksReady: int(f.worksReady.Load()), WorksFailed: int(f.worksFailed.Load()),
-		MarkedUnknown: int(f.markedUnknown.Load()), Retries: int(f.retries.Load()),
+		MarkedUnknown: int(f.markedUnknown.Load()), PlainLists: int(f.plainLists.Load()), Retries: int(f.retries.Load()),
 	}
 	if err := f.lastError.Load(); err != nil {
 		stats.LastError = *err

@@ -172,16 +172,22 @@ func (w *watcher[T]) query(streamingList bool) string {
 	return query.Encode()
 }
 
-// watch reads one response to its end.
+// watch reads one response to its end. Like client-go, it does without a
+// streaming list if the hub cannot serve one, as with an old etcd.
 func (w *watcher[T]) watch(ctx context.Context) error {
-	// A plain watch with no version also starts with all that exists.
-	listing := w.version == ""
-	streamingList := listing && !w.cluster.fleet.plainWatches.Load()
-	body, err := w.conn.open(ctx, request{method: http.MethodGet, path: w.path + "?" + w.query(streamingList), contentType: w.contentType})
-	if streamingList && apierrors.IsInvalid(err) {
-		w.cluster.fleet.plainWatches.Store(true)
-		return nil
+	streamingList := w.version == ""
+	err := w.read(ctx, streamingList)
+	if streamingList && (apierrors.IsInvalid(err) || apierrors.IsInternalError(err)) {
+		w.cluster.fleet.plainLists.Add(1)
+		// A watch with no version also starts with all that exists.
+		return w.read(ctx, false)
 	}
+	return err
+}
+
+func (w *watcher[T]) read(ctx context.Context, streamingList bool) error {
+	listing := w.version == ""
+	body, err := w.conn.open(ctx, request{method: http.MethodGet, path: w.path + "?" + w.query(streamingList), contentType: w.contentType})
 	if err != nil {
 		return w.failed(err)
 	}
@@ -190,9 +196,9 @@ func (w *watcher[T]) watch(ctx context.Context) error {
 		w.markSynced()
 	}
 
-	for read := w.events(body); ; {
+	for readEvent := w.events(body); ; {
 		var next event[T]
-		if err := read(&next); errors.Is(err, io.EOF) {
+		if err := readEvent(&next); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -111,7 +110,7 @@ func (s *settings) benchmark(ctx context.Context) error {
 	for _, size := range s.sizes {
 		r := report{clusters: size}
 		err := s.compare(ctx, &r)
-		if len(r.ours) > 0 && slices.ContainsFunc(r.ours, func(run []measurement) bool { return len(run) > 0 }) {
+		if len(r.ours[0]) > 0 {
 			_, printErr := io.WriteString(out, r.String())
 			err = errors.Join(err, printErr)
 		}

@@ -33,7 +33,7 @@ func (m metric) format(value float64) string {
 		return fmt.Sprintf("%.1f s", value)
 	case value >= 1:
 		return fmt.Sprintf("%.2f s", value)
-	case value >= 0.01:
+	case value >= 0.00995:
 		return fmt.Sprintf("%.0f ms", value*1000)
 	default:
 		return fmt.Sprintf("%.1f ms", value*1000)

@@ -53,6 +53,9 @@ func (r *run) join(ctx context.Context) error {
 		}
 		err := r.awaitFleet(ctx, "clusters have joined", r.clusters, func(s simulator.Stats) int { return min(s.Joined, s.Connected) })
 		r.noteRetries(m, simulator.Stats{})
+		if r.fleet.Stats().PlainLists > 0 {
+			m.note("the hub refused streaming lists, so it is not at its best: is its etcd old?")
+		}
 		return err
 	})
 }

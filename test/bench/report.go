@@ -147,7 +147,7 @@ func (r report) fullTable(ours []measurement) [][]string {
 func (r report) writeNotes(out *strings.Builder, hub string, rows []measurement) {
 	for i, m := range rows {
 		notes := slices.Clone(m.notes)
-		if m.row == rowJoin || m.row == rowHold {
+		if m.row == rowJoin || m.row == rowIdle || m.row == rowHold {
 			size := float64(r.clusters)
 			grown := m.values[anonymous] - find(rows, rowEmpty).values[anonymous]
 			notes = append(notes, fmt.Sprintf("per cluster, %s of CPU and %.0f KiB of anonymous memory", cpu.format(m.values[cpu]/size), grown/size/1024))
