@@ -78,6 +78,13 @@ func validateReplicaSet(ctx context.Context, r request, set, old *workset.Set) e
 	if err := validatePlacementRefs(set); err != nil {
 		return err
 	}
+	var oldTemplate *workv1.ManifestWorkSpec
+	if old != nil {
+		oldTemplate = &old.Spec.ManifestWorkTemplate
+	}
+	if err := validateWorkSpec(ctx, r, "spec.manifestWorkTemplate", &set.Spec.ManifestWorkTemplate, oldTemplate); err != nil {
+		return err
+	}
 	if _, err := workset.NewTemplate(set); err != nil {
 		return apierrors.NewBadRequest("spec.manifestWorkTemplate: " + err.Error())
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	sizeLimit = 500 * 1024
+	sizeLimit = workset.MaxManifestBytes
 	sizeCure  = "split the manifests into several deployments, such as one for the CRDs and one for the rest"
 )
 

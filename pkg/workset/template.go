@@ -12,6 +12,9 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/values"
 )
 
+// MaxManifestBytes is the most that the manifests of one work may add up to.
+const MaxManifestBytes = 500 * 1024
+
 // Content is the part of a set that revisions keep and undo restores.
 type Content struct {
 	Spec      workv1.ManifestWorkSpec `json:"spec"`

@@ -121,6 +121,9 @@ func (w *Work) judge(work *workv1.ManifestWork) {
 		w.State, w.Message = rollout.Failed, degraded.Message
 	case progressing.Status == metav1.ConditionFalse:
 		w.State, w.Since = rollout.Succeeded, readySince(work, progressing, w.Since)
+		if w.Degraded {
+			w.Message = degraded.Message
+		}
 	case progressing.Status != "":
 		w.Message = progressing.Message
 	case w.Available:
