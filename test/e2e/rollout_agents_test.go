@@ -77,12 +77,8 @@ func (f *rolloutAgents) reached(cluster, image string) time.Time {
 }
 
 func rolloutDeployment(image string) string {
-	deadline := 600
-	if image == "crash" {
-		deadline = 2
-	}
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {progressDeadlineSeconds: %d, selector: {matchLabels: {app: web}},
-  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: %s}]}}}}`, deadline, image)
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: %s}]}}}}`, image)
 }
 
 // running returns the image of the Deployment on each cluster, as in "a=v1 b=v2", and their UIDs.
@@ -157,7 +153,7 @@ func TestRolloutOnFiveAgentsIsSerialStopsAndUndoes(t *testing.T) {
 	}
 
 	t.Log("a bad one stops at the first, and stays stopped after a restart")
-	f.deployText(rolloutDeployment("crash"), "--wait").Fails(t, "1 cluster failed and the limit is 0", f.cluster("a").Name, "Deployment")
+	f.deployText(rolloutDeployment("crash"), "--wait").Fails(t, "1 cluster failed and the limit is 0", f.cluster("a").Name, "CrashLoopBackOff")
 	hub.Restart(t)
 	harness.Consistently(t, soak+rolloutQuiet, "the rollout to stay stopped", f.runs("a=crash b=v2 c=v2 d=v2 e=v2"))
 	f.waitStates("Failed: a=Failed b=Pending c=Pending d=Pending e=Pending")
