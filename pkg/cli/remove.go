@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -110,18 +109,5 @@ func describeWorks(works []enroll.Work) string {
 }
 
 func confirmRemoval(cmd *cobra.Command, name string) error {
-	cmd.PrintErrf("Remove cluster %s? [y/N] ", name)
-	answers := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
-	}
-	return errors.New("nothing was removed; answer y, or pass --yes to skip the question")
+	return confirm(cmd, "Remove cluster "+name+"?")
 }
