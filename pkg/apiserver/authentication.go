@@ -8,7 +8,6 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/kubernetes/pkg/controlplane/apiserver/options"
@@ -17,12 +16,8 @@ import (
 
 const serviceAccountIssuer = "https://kubernetes.default.svc"
 
-func configureAuthentication(kube *options.Options, config Config) error {
-	clientCA, err := dynamiccertificates.NewStaticCAContent("client-ca", config.ClientCA)
-	if err != nil {
-		return err
-	}
-	kube.Authentication.ClientCert.CAContentProvider = clientCA
+func configureAuthentication(kube *options.Options, config Config) (err error) {
+	kube.Authentication.ClientCert.CAContentProvider = config.ClientCA
 
 	if kube.ServiceAccountIssuer, err = serviceaccount.JWTTokenGenerator(serviceAccountIssuer, config.ServiceAccountKey); err != nil {
 		return err

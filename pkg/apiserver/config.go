@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
+	"strings"
 
 	"github.com/google/uuid"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -12,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/filters"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
@@ -26,6 +29,9 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 )
+
+// StreamingPathPrefix starts the hub's own paths, whose requests have no time limit.
+const StreamingPathPrefix = "/controlplane/"
 
 // Base is the part of a server that needs neither database nor keys. It exists
 // first, so that the hub can build its cache on the server's informers, and so
@@ -110,7 +116,10 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 	generic := b.generic
 	generic.MergedResourceConfig = servedResources()
 	generic.AggregatedDiscoveryGroupManager = aggregated.NewResourceManager("apis")
-	generic.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("proxy"))
+	longRunning := filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("proxy"))
+	generic.LongRunningFunc = func(r *http.Request, info *request.RequestInfo) bool {
+		return longRunning(r, info) || strings.HasPrefix(r.URL.Path, StreamingPathPrefix)
+	}
 	generic.DisabledPostStartHooks.Insert(
 		rbacrest.PostStartHookName, // sleeps a second; the roles are seeded
 		"storage-readiness",        // storage makes its first readers wait
@@ -152,7 +161,7 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 	}
 	generic.Authentication.Authenticator = &verifiedCertificates{
 		inner:   generic.Authentication.Authenticator,
-		trusted: opts.Authentication.ClientCert.CAContentProvider, proxyHeaders: opts.Authentication.RequestHeader.UsernameHeaders,
+		trusted: config.ClientCA, proxyHeaders: opts.Authentication.RequestHeader.UsernameHeaders,
 	}
 	if config.Host != nil {
 		if err := delegateAuthentication(ctx, generic, config.Host); err != nil {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/util/notfoundhandler"
 	"k8s.io/client-go/rest"
@@ -45,8 +46,8 @@ type Access interface {
 type Config struct {
 	Listener    net.Listener
 	ServingCert *ServingCert
-	// ClientCA verifies client certificates; it is PEM.
-	ClientCA          []byte
+	// ClientCA verifies client certificates.
+	ClientCA          dynamiccertificates.CAContentProvider
 	ServiceAccountKey crypto.Signer
 	FrontProxy        config.Aggregator
 	// Host, if set, is a cluster whose users may sign in here, under HostPrefix.
@@ -113,7 +114,7 @@ func (s *Server) build(ctx context.Context, config Config) error {
 		return err
 	}
 	s.generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return s.gate.wrap(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(s.native.wrap(api)), c))
+		return s.gate.wrap(offerLeanWatch(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(bindLeanWatch(s.native.wrap(api))), c)))
 	}
 	factory, err := s.configure(s.ctx, opts, config)
 	if err != nil {

@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -93,21 +94,26 @@ func (s *cachedStorage) Watch(ctx context.Context, key string, opts storage.List
 		opts.Predicate.Field = fields.AndSelectors(opts.Predicate.Field, fields.OneTermEqualSelector(s.indexedLabel, value))
 		opts.Predicate.IndexFields, narrow = []string{s.indexedLabel}, true
 	}
-	if !narrow || opts.SendInitialEvents == nil || !*opts.SendInitialEvents {
+	lean, offered := leanWatchFrom(ctx)
+	_, custom := s.config.NewFunc().(json.Marshaler)
+	if !offered || !narrow && !single || !custom && s.indexedLabel == "" {
 		return s.CacheDelegator.Watch(ctx, key, opts)
 	}
 
-	// The cache would find a watch's first objects by walking all of the resource.
-	initial, version, err := s.initialEvents(ctx, key, listOpts)
+	var initial []watch.Event
+	// The cache would find the first objects by walking all of the resource.
+	if narrow && opts.SendInitialEvents != nil && *opts.SendInitialEvents {
+		var err error
+		if initial, opts.ResourceVersion, err = s.initialEvents(ctx, key, listOpts); err != nil {
+			return nil, err
+		}
+		opts.ResourceVersionMatch, opts.SendInitialEvents = "", nil
+	}
+	changes, err := s.CacheDelegator.Watch(lean.detach(ctx), key, opts)
 	if err != nil {
 		return nil, err
 	}
-	opts.ResourceVersion, opts.ResourceVersionMatch, opts.SendInitialEvents = version, "", nil
-	changes, err := s.CacheDelegator.Watch(ctx, key, opts)
-	if err != nil {
-		return nil, err
-	}
-	return prepend(initial, changes), nil
+	return lean.take(initial, changes), nil
 }
 
 func (s *cachedStorage) initialEvents(ctx context.Context, key string, opts storage.ListOptions) (events []watch.Event, version string, err error) {
@@ -131,38 +137,6 @@ func (s *cachedStorage) initialEvents(ctx context.Context, key string, opts stor
 	end := s.config.NewFunc()
 	end.(metav1.Object).SetResourceVersion(version)
 	return append(events, watch.Event{Type: watch.Bookmark, Object: end}), version, storage.AnnotateInitialEventsEndBookmark(end)
-}
-
-// prepend returns a watch of the given events and then of rest's.
-func prepend(first []watch.Event, rest watch.Interface) watch.Interface {
-	events := make(chan watch.Event)
-	joined := watch.NewProxyWatcher(events)
-	go func() {
-		defer close(events)
-		defer rest.Stop()
-		for {
-			var event watch.Event
-			if open := len(first) > 0; open {
-				if event, first = first[0], first[1:]; len(first) == 0 {
-					first = nil // the objects would otherwise live as long as the watch
-				}
-			} else {
-				select {
-				case <-joined.StopChan():
-				case event, open = <-rest.ResultChan():
-				}
-				if !open {
-					return
-				}
-			}
-			select {
-			case <-joined.StopChan():
-				return
-			case events <- event:
-			}
-		}
-	}()
-	return joined
 }
 
 // promptProgress shortens consistent reads. One asks for etcd's revision and

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	kubeadmission "k8s.io/apiserver/pkg/admission"
 	kubeauthorizer "k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/tools/cache"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -41,9 +42,13 @@ func (s *server) buildAPI(ctx, lasting context.Context) (err error) {
 	}
 
 	s.access = authorizer.New(s.store)
+	clientCA, err := dynamiccertificates.NewStaticCAContent("client-ca", s.keys.clientCA.CertPEM())
+	if err != nil {
+		return err
+	}
 	config := apiserver.Config{
 		Listener: s.listener, ServingCert: s.publisher.serving,
-		ClientCA: s.keys.clientCA.CertPEM(), ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
+		ClientCA: clientCA, ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
 		Etcd: s.database, KeyPrefix: s.opts.Etcd.KeyPrefix(), Seeds: seeds(s.definitions),
 		Access: s.access, Native: s.native, Untracked: isMachine,
 		Admission: func(access kubeauthorizer.Authorizer) kubeadmission.Interface {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -57,9 +58,11 @@ func startServer(t *testing.T, definitions []*apiextensionsv1.CustomResourceDefi
 	t.Cleanup(func() { _ = listener.Close() })
 	ca, err := pki.NewAuthority("test")
 	must(t, err)
+	clientCA, err := dynamiccertificates.NewStaticCAContent("test", ca.CertPEM())
+	must(t, err)
 
 	config := apiserver.Config{
-		Listener: listener, ServingCert: &apiserver.ServingCert{}, ClientCA: ca.CertPEM(), ServiceAccountKey: ca.Key,
+		Listener: listener, ServingCert: &apiserver.ServingCert{}, ClientCA: clientCA, ServiceAccountKey: ca.Key,
 		Etcd: database, KeyPrefix: "/registry", Seeds: []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "default"}}},
 		Access: noAgents{}, Untracked: func(user.Info) bool { return false },
 		Admission: func(authorizer.Authorizer) admission.Interface { return admission.NewChainHandler() },
