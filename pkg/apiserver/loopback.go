@@ -39,9 +39,8 @@ func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, er
 	}
 
 	// The caller may itself be serving a request, whose user and audit record
-	// are in its context: only cancellation may carry over.
+	// are in its context, so the handler gets a new one.
 	ctx, cancel := context.WithCancel(context.Background())
-	release := context.AfterFunc(caller, cancel)
 	request := outgoing.Clone(ctx)
 	request.RemoteAddr, request.RequestURI = "127.0.0.1:0", request.URL.RequestURI()
 	if request.Body == nil {
@@ -49,7 +48,6 @@ func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, er
 	}
 	serve := func(w http.ResponseWriter) {
 		defer cancel()
-		defer release()
 		defer func() {
 			_ = request.Body.Close()
 			// A handler gives up on a response by panicking, as it may under net/http.
@@ -60,28 +58,33 @@ func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, er
 		(*handler).ServeHTTP(w, request)
 	}
 
-	if !watch {
-		var body bytes.Buffer
-		w := newResponseWriter(&body)
-		serve(w)
-		if err := caller.Err(); err != nil {
-			return nil, err
-		}
-		return w.response(outgoing, io.NopCloser(&body)), nil
+	var body io.ReadCloser
+	var w *responseWriter
+	answered := ctx.Done()
+	if watch {
+		reader, writer := io.Pipe()
+		body, w = watchBody{reader, cancel}, newResponseWriter(writer)
+		release := context.AfterFunc(caller, cancel)
+		context.AfterFunc(ctx, func() {
+			release()
+			_ = writer.Close()
+		})
+		answered = w.started
+	} else {
+		// It runs to its end even if the caller gives up: the server logs a cancelled write as a fault.
+		var buffer bytes.Buffer
+		body, w = io.NopCloser(&buffer), newResponseWriter(&buffer)
 	}
-
-	reader, writer := io.Pipe()
-	w := newResponseWriter(writer)
-	context.AfterFunc(ctx, func() { _ = writer.Close() })
 	go serve(w)
 	select {
-	case <-w.started:
+	case <-answered:
 	case <-ctx.Done():
+	case <-caller.Done():
 	}
 	if err := caller.Err(); err != nil {
 		return nil, err
 	}
-	return w.response(outgoing, watchBody{reader, cancel}), nil
+	return w.response(outgoing, body), nil
 }
 
 type watchBody struct {

@@ -23,6 +23,7 @@ func NewCommand() *cobra.Command {
 	addGroup(root, "Run", append(agentCommands(), newServerCommand(), newSimulateCommand()))
 	addGroup(root, "Clusters", slices.Concat(clusterCommands(), accessCommands()))
 	addGroup(root, "Workloads", slices.Concat(rolloutCommands(), placementCommands(), workCommands()))
+	addGroup(root, "Operations", operationsCommands())
 	root.AddCommand(newVersionCommand())
 	return root
 }

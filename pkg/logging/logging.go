@@ -4,10 +4,10 @@ package logging
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"io"
 	"log/slog"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -77,15 +77,17 @@ func harmless(record slog.Record) bool {
 	for _, text := range []string{
 		"The manifest file is empty", // a metrics allow-list that nobody set
 		"Unable to sync caches",      // a controller that was stopped while starting
+		"Post-timeout activity",      // a client that went away in mid-request
 	} {
 		if strings.Contains(record.Message, text) {
 			return true
 		}
 	}
+	// The libraries flatten these errors into text.
 	canceled := false
 	record.Attrs(func(attr slog.Attr) bool {
 		if err, ok := attr.Value.Any().(error); ok {
-			canceled = errors.Is(err, context.Canceled) || strings.HasSuffix(err.Error(), context.Canceled.Error())
+			canceled = strings.Contains(err.Error(), context.Canceled.Error()) || strings.HasSuffix(err.Error(), http.ErrHandlerTimeout.Error())
 		}
 		return !canceled
 	})
