@@ -21,6 +21,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/placement"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/replicaset"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/work"
 	"github.com/multicluster-controlplane/controlplane/pkg/store"
 )
 
@@ -91,6 +92,9 @@ func New(ctx context.Context, opts Options) (*Hub, error) {
 	}
 	if err := replicaset.Setup(ctx, mgr); err != nil {
 		return nil, fmt.Errorf("set up replica sets: %w", err)
+	}
+	if err := work.Setup(ctx, mgr); err != nil {
+		return nil, fmt.Errorf("set up works: %w", err)
 	}
 	return hub, nil
 }
