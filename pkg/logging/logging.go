@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -83,13 +84,14 @@ func harmless(record slog.Record) bool {
 			return true
 		}
 	}
-	// The libraries flatten these errors into text.
-	canceled := false
+	// A caller that has gone away; the libraries flatten these errors into text.
+	departures := []string{context.Canceled.Error(), http.ErrHandlerTimeout.Error(), io.ErrClosedPipe.Error(), "client disconnected", "http2: stream closed"}
+	departed := false
 	record.Attrs(func(attr slog.Attr) bool {
 		if err, ok := attr.Value.Any().(error); ok {
-			canceled = strings.Contains(err.Error(), context.Canceled.Error()) || strings.HasSuffix(err.Error(), http.ErrHandlerTimeout.Error())
+			departed = slices.ContainsFunc(departures, func(text string) bool { return strings.Contains(err.Error(), text) })
 		}
-		return !canceled
+		return !departed
 	})
-	return canceled
+	return departed
 }

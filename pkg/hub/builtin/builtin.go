@@ -76,7 +76,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	accounts, err := serviceaccountcontroller.NewServiceAccountsController(logger, core.ServiceAccounts(), core.Namespaces(), client,
+	accounts, err := serviceaccountcontroller.NewServiceAccountsController(logger, core.ServiceAccounts(), withoutClusterNamespaces{core.Namespaces()}, client,
 		serviceaccountcontroller.DefaultServiceAccountsControllerOptions())
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func (c *Controllers) setupNamespaces(mgr manager.Manager) error {
 
 	return builder.ControllerManagedBy(mgr).Named("namespace").
 		WithOptions(controller.Options{
-			MaxConcurrentReconciles: 4,
+			MaxConcurrentReconciles: 16,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](5*time.Millisecond, time.Minute),
 		}).
 		Watches(&corev1.Namespace{}, handler.Funcs{
