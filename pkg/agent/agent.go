@@ -20,7 +20,7 @@ import (
 
 // Config is what an Agent needs.
 type Config struct {
-	// Spoke reaches the cluster to manage.
+	// Spoke reaches the cluster to manage. Its QPS is not used: see Throttle.
 	Spoke *rest.Config
 	// State is where the agent keeps its desired state, and Credential where it
 	// keeps its certificate and key. Storage.Open returns both.

@@ -41,6 +41,10 @@ type runningEngine struct {
 }
 
 func newDelivery(config Config) (*delivery, error) {
+	// The options are checked now, though an engine starts only after the join.
+	if err := config.Work.Validate(); err != nil {
+		return nil, err
+	}
 	client, err := apiextensionsclient.NewForConfig(config.Spoke)
 	if err != nil {
 		return nil, err

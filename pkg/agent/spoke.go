@@ -3,9 +3,11 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/version"
 )
@@ -24,11 +26,29 @@ func LoadKubeconfig(path, context string) (*rest.Config, error) {
 	return config, err
 }
 
-// spokeConfig lifts client-go's default limit of five requests a second. The
-// agent's workers bound its load, and the API server's flow control does too.
+// spokeConfig lifts client-go's limit of five requests a second for each client.
+// The agent's workers bound its load, and the API server's flow control does too.
 func spokeConfig(spoke *rest.Config) *rest.Config {
 	spoke = rest.CopyConfig(spoke)
-	spoke.QPS = cmp.Or(spoke.QPS, -1)
+	spoke.QPS = -1
 	spoke.UserAgent = cmp.Or(spoke.UserAgent, "controlplane-agent/"+version.Release)
 	return spoke
+}
+
+// Throttle makes all clients of config together keep to a rate of requests.
+func Throttle(config *rest.Config, perSecond float32, burst int) {
+	limiter := flowcontrol.NewTokenBucketRateLimiter(perSecond, burst)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttled{limiter, next} })
+}
+
+type throttled struct {
+	limiter flowcontrol.RateLimiter
+	next    http.RoundTripper
+}
+
+func (t throttled) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := t.limiter.Wait(request.Context()); err != nil {
+		return nil, fmt.Errorf("--kube-api-qps holds the request back: %w", err)
+	}
+	return t.next.RoundTrip(request)
 }

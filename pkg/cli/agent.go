@@ -95,7 +95,7 @@ To install the agent in a cluster, use 'controlplane join'.`,
 	options.MaxCustomClaims = flags.Int("max-custom-cluster-claims", registration.DefaultMaxCustomClaims, "Most ClusterClaims to report beside the reserved ones")
 	flags.StringSliceVar(&options.ReservedClaimSuffixes, "reserved-cluster-claim-suffixes", nil, "Endings that make a ClusterClaim's name reserved")
 	flags.DurationVar(&options.RefreshPeriod, "cluster-healthcheck-period", registration.DefaultRefreshPeriod, "Time between checks of the cluster's version and managed namespaces")
-	flags.Float32Var(&f.qps, "kube-api-qps", 0, "Requests a second that each client of the cluster may send (default: no limit)")
+	flags.Float32Var(&f.qps, "kube-api-qps", 0, "Requests a second that the agent may send to its cluster (default: no limit)")
 	flags.IntVar(&f.burst, "kube-api-burst", 100, "Requests that may exceed --kube-api-qps for a moment")
 	f.config.Work.AddFlags(flags)
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "Log verbosity")
@@ -162,7 +162,9 @@ func (f *agentFlags) complete(flags *pflag.FlagSet, log *slog.Logger) (err error
 	if f.config.Spoke, err = f.spoke(); err != nil {
 		return err
 	}
-	f.config.Spoke.QPS, f.config.Spoke.Burst = f.qps, f.burst
+	if f.qps > 0 {
+		agent.Throttle(f.config.Spoke, f.qps, max(f.burst, 1))
+	}
 
 	withCA := rest.CopyConfig(f.config.Spoke)
 	if err := rest.LoadTLSFiles(withCA); err != nil {

@@ -20,6 +20,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent"
@@ -150,7 +151,7 @@ func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error
 	if err != nil {
 		return err
 	}
-	return local.Run(ctx)
+	return local.Run(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("cluster", name)))
 }
 
 func localAgentID(ctx context.Context, store state.Store) (string, error) {
