@@ -95,6 +95,12 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
+          {{- if and (not $embedded) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+          {{- /* Serve until the Service has stopped sending connections here. */}}
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
