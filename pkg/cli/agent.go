@@ -21,6 +21,7 @@ import (
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
+	"github.com/multicluster-controlplane/controlplane/pkg/footprint"
 	"github.com/multicluster-controlplane/controlplane/pkg/logging"
 )
 
@@ -127,6 +128,7 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 		defer func() { _ = server.Close() }()
 	}
 	log.Info("The agent is starting", "spoke", f.config.Spoke.Host, "credential", f.config.Credential.String())
+	footprint.Trim()
 	return instance.Run(cmd.Context())
 }
 

@@ -64,6 +64,7 @@ type Registrar struct {
 	loaded       bool
 	retries      trouble
 	rejected     trouble
+	expiredToken string
 	enforcing    Identity
 	stopEnforcer func()
 
@@ -245,11 +246,13 @@ func (r *Registrar) awaitAcceptance(ctx context.Context, inv invitation) error {
 	if held.joining(inv) {
 		return r.join(ctx, inv)
 	}
-	if conn, err := inv.connect(); err == nil {
+	if conn, err := inv.connect(); err == nil && inv.fingerprint != r.expiredToken {
 		defer conn.close()
 		switch _, err := conn.getCluster(ctx, held.clusterName, contactTimeout); {
 		case apierrors.IsNotFound(err):
 			return r.join(ctx, inv)
+		case apierrors.IsUnauthorized(err):
+			r.expiredToken = inv.fingerprint // the hub logs each use of it
 		case err == nil:
 			r.keeper.note(ctx, func(c *credential) { c.markUsed(inv) })
 		}
