@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -80,4 +81,25 @@ func TestLocalSpokesOfTwoHubsShareNothing(t *testing.T) {
 	second.WaitCondition(t, namesake, "Available", metav1.ConditionTrue)
 	second.CLI(t, "remove", name, "--yes")
 	stillDelivered(t, host, delivered)
+}
+
+func TestLocalSpokesFollowTheLeaderOfReplicas(t *testing.T) {
+	t.Parallel()
+	spoke := harness.SharedSpoke(t, 0)
+	flags := []string{serverStartEtcd(t, 1).flag(t, "/local"), "--local-spoke", "near=" + spoke.Kubeconfig}
+	first := harness.StartHub(t, flags...)
+	first.WaitAvailable(t, "near")
+	delivered := deliverConfigMap(t, first.API, spoke, "near")
+	owners := delivered.OwnerReferences
+
+	second := harness.StartHub(t, flags...)
+	first.Stop(t)
+	second.WaitLog(t, "cluster near has joined")
+	deliverConfigMap(t, second.API, spoke, "near")
+	stillDelivered(t, spoke, delivered)
+	if harness.Must(t, spoke.Get(t, delivered)); !reflect.DeepEqual(owners, delivered.OwnerReferences) {
+		t.Errorf("the second replica passes for another hub: %v", delivered.OwnerReferences)
+	}
+	harness.Must(t, second.Client.Delete(t.Context(), deliveringWork("near", delivered)))
+	spoke.WaitGone(t, delivered)
 }

@@ -65,7 +65,7 @@ func startStockAgent(t testing.TB, spoke *harness.Spoke, cluster, bootstrapKubec
 	for _, file := range files {
 		content, err := spokecrds.CRDs.ReadFile(file)
 		harness.Must(t, err)
-		spoke.Apply(t, string(content))
+		spoke.KubectlCommand(t, "apply", "--server-side", "--force-conflicts", "-f", "-").WithStdin(string(content)).Run(t).OK(t)
 	}
 
 	stock, dir := &stockAgent{Secret: cluster + "-hub-kubeconfig", ID: harness.Name("stock")}, t.TempDir()
