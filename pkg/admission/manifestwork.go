@@ -13,13 +13,12 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	workv1 "open-cluster-management.io/api/work/v1"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
-const (
-	maxManifestBytes = 500 * 1024
-	// maxWorkName leaves room for the hub's hash in an AppliedManifestWork's name.
-	maxWorkName = validation.DNS1123SubdomainMaxLength - 65
-)
+// maxWorkName leaves room for the hub's hash in an AppliedManifestWork's name.
+const maxWorkName = validation.DNS1123SubdomainMaxLength - 65
 
 func validateManifestWork(ctx context.Context, r request, work, old *workv1.ManifestWork) error {
 	if old != nil {
@@ -58,8 +57,8 @@ func validateManifests(manifests []workv1.Manifest) error {
 	for i := range manifests {
 		size += manifests[i].Size()
 	}
-	if size > maxManifestBytes {
-		return fmt.Errorf("manifests: the size of manifests is %d bytes, which exceeds the limit of %d: split them over several works", size, maxManifestBytes)
+	if size > workset.MaxManifestBytes {
+		return fmt.Errorf("manifests: the size of manifests is %d bytes, which exceeds the limit of %d: split them over several works", size, workset.MaxManifestBytes)
 	}
 
 	type head struct {

@@ -64,7 +64,7 @@ workloads as deleting their works would have.`,
 				return err
 			}
 			if !yes {
-				if err := confirmRemoval(cmd, cluster+"'s retained works"); err != nil {
+				if err := confirm(cmd, "Delete these workloads?"); err != nil {
 					return err
 				}
 			}

@@ -43,7 +43,7 @@ func newRemoveCommand() *cobra.Command {
 				return err
 			}
 			if !yes {
-				if err := confirmRemoval(cmd, args[0]); err != nil {
+				if err := confirm(cmd, "Remove cluster "+args[0]+"?"); err != nil {
 					return err
 				}
 			}
@@ -106,8 +106,4 @@ func describeWorks(works []enroll.Work) string {
 		}
 	}
 	return text.String()
-}
-
-func confirmRemoval(cmd *cobra.Command, name string) error {
-	return confirm(cmd, "Remove cluster "+name+"?")
 }

@@ -38,6 +38,8 @@ type workChaos struct {
 	// pinned are the UIDs of objects that nobody has had a reason to delete
 	// since the last check.
 	pinned map[string]types.UID
+	// serverSide are the objects that server-side apply may have left fields in.
+	serverSide sets.Set[string]
 }
 
 type workChaosWork struct {
@@ -60,7 +62,7 @@ func TestWorksConverge(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			hub := harness.SharedHub(t)
-			c := &workChaos{random: rand.New(rand.NewPCG(seed, 0)), link: harness.StartProxy(t, hub.Port), pinned: map[string]types.UID{}}
+			c := &workChaos{random: rand.New(rand.NewPCG(seed, 0)), link: harness.StartProxy(t, hub.Port), pinned: map[string]types.UID{}, serverSide: sets.New[string]()}
 			c.workSite = newWorkSite(t, hub, "--hub", c.link.URL)
 			for i := range workChaosAdopted {
 				configMap := c.configMap(fmt.Sprint("c", i))
@@ -88,7 +90,7 @@ func (c *workChaos) step(t *testing.T) {
 	switch roll := c.random.IntN(100); {
 	case len(c.works) == 0 || roll < 15 && len(c.works) < 5:
 		work := &workChaosWork{ManifestWork: c.work(t, "")}
-		if c.random.IntN(3) == 0 {
+		if c.random.IntN(4) == 0 {
 			work.options = workOptions("configmaps", "updateStrategy: {type: ServerSideApply, serverSideApply: {force: true}}")
 		}
 		work.Spec = c.reroll(t, work)
@@ -129,8 +131,7 @@ func (c *workChaos) step(t *testing.T) {
 		t.Log("restore")
 		c.link.Restore()
 	}
-	wanted := c.wanted()
-	maps.DeleteFunc(c.pinned, func(name string, _ types.UID) bool { return wanted[name] == nil && !workChaosAdopts(name) })
+	c.unpin()
 }
 
 func (c *workChaos) reroll(t *testing.T, work *workChaosWork) workv1.ManifestWorkSpec {
@@ -138,6 +139,9 @@ func (c *workChaos) reroll(t *testing.T, work *workChaosWork) workv1.ManifestWor
 	var manifests []string
 	for _, i := range c.random.Perm(workChaosObjects)[:1+c.random.IntN(4)] {
 		name := fmt.Sprint("c", i)
+		if work.options != "" {
+			c.serverSide.Insert(name)
+		}
 		work.values[name] = fmt.Sprint("v", c.random.IntN(3))
 		manifests = append(manifests, workConfigMap(name, fmt.Sprintf("{%s: %s}", work.Name, work.values[name])))
 	}
@@ -147,8 +151,18 @@ func (c *workChaos) reroll(t *testing.T, work *workChaosWork) workv1.ManifestWor
 func (c *workChaos) deleteWork(t *testing.T, i int) {
 	work := c.works[i]
 	t.Log("delete", work.Name)
-	harness.Must(t, c.hub.Client.Delete(t.Context(), work.ManifestWork))
+	// With no precondition, the API server may pass over a finalizer that is
+	// added meanwhile, and an agent that is away then retains the work.
+	harness.Eventually(t, "the deletion", func() error {
+		harness.Must(t, c.hub.Get(t, work.ManifestWork))
+		return c.hub.Client.Delete(t.Context(), work.ManifestWork, client.Preconditions{ResourceVersion: &work.ResourceVersion})
+	})
 	c.works, c.gone = slices.Delete(c.works, i, i+1), append(c.gone, work.ManifestWork)
+	c.unpin()
+}
+
+// unpin allows the deletion of what no work names.
+func (c *workChaos) unpin() {
 	wanted := c.wanted()
 	maps.DeleteFunc(c.pinned, func(name string, _ types.UID) bool { return wanted[name] == nil && !workChaosAdopts(name) })
 }
@@ -212,8 +226,7 @@ func (c *workChaos) check(configMaps []corev1.ConfigMap) error {
 		for key, value := range want {
 			errs = append(errs, workEqual(name+"."+key, configMap.Data[key], value))
 		}
-		// Server-side apply leaves other managers' fields, and Update leaves none.
-		if slices.ContainsFunc(c.works, func(work *workChaosWork) bool { return work.values[name] != "" && work.options == "" }) {
+		if want != nil && !c.serverSide.Has(name) {
 			errs = append(errs, workEqual("keys of "+name, len(configMap.Data), len(want)))
 		}
 	}

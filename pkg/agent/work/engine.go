@@ -101,6 +101,9 @@ type Engine struct {
 	// deliveries maps names to *delivery, each used by one worker at a time.
 	deliveries sync.Map
 
+	// loadError is why the last attempt to load failed.
+	loadError atomic.Pointer[error]
+
 	// hub is the latest session that has listed the hub's works.
 	hub atomic.Pointer[session]
 }
@@ -167,7 +170,9 @@ func (e *Engine) Run(ctx context.Context) error {
 		} else if errors.Is(err, errNewerFormat) {
 			return err
 		}
-		logFailure(ctx, err, "Cannot load the delivered works yet")
+		if last := e.loadError.Swap(&err); last == nil || (*last).Error() != err.Error() {
+			logFailure(ctx, err, "Cannot load the delivered works yet")
+		}
 		if !sleep(ctx, retryDelay(failures)) {
 			return nil
 		}
@@ -179,6 +184,19 @@ func (e *Engine) Run(ctx context.Context) error {
 	}
 	process(ctx, e.queue, e.deliver, "Cannot deliver a work")
 	return nil
+}
+
+// Ready is nil once Run has loaded the stored works.
+func (e *Engine) Ready() error {
+	select {
+	case <-e.loaded:
+		return nil
+	default:
+	}
+	if err := e.loadError.Load(); err != nil {
+		return fmt.Errorf("cannot load the delivered works: %w", *err)
+	}
+	return errors.New("the delivered works are being loaded")
 }
 
 func newQueue() workqueue.TypedRateLimitingInterface[string] {

@@ -226,7 +226,7 @@ func deletion(old *record, work *hubWork) *record {
 	return old.with(func(r *record) {
 		r.Deleting, r.Spec = true, new(*r.Spec)
 		// The last word on what stays may never have been applied. Deleting raises
-		// the generation, so one that is not higher comes from a backup.
+		// the generation, so one that is not higher may come from a backup.
 		if work.Generation > r.Generation || r.Spec.DeleteOption == nil {
 			r.Spec.DeleteOption, r.Spec.ManifestConfigs = work.Spec.DeleteOption, work.Spec.ManifestConfigs
 		}

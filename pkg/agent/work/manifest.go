@@ -293,7 +293,10 @@ func (p *pass) write(ctx context.Context, m *manifest, live *unstructured.Unstru
 		target.Settled = m.settled
 	}
 	sameObject := live != nil && live.GetUID() == m.uid
-	m.delivered = live != nil && (sameObject && m.delivered || target.Owner.Delivered(live, sameObject || shared.claimed))
+	if m.delivered = sameObject && m.delivered; live != nil && !m.delivered {
+		creator, _ := p.ledger.get(apply.DeliveredFor(live))
+		m.delivered = target.Owner.Delivered(live, sameObject || shared.claimed || creator != nil)
+	}
 	switch {
 	case live != nil && !m.delivered:
 		target.Bond = apply.Adopted

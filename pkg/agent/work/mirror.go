@@ -137,9 +137,14 @@ func (m *mirror) apply(event watch.EventType, work *workv1.ManifestWork) {
 	if old := m.works[work.Name]; old == nil || old.UID != work.UID || newer(work, old.ManifestWork) {
 		m.insert(work)
 	}
-	if event == watch.Deleted {
-		m.remove(work.Name)
+	if event != watch.Deleted {
+		return
 	}
+	// A deletion that began before the finalizer was added passes it by.
+	if slices.Contains(work.Finalizers, workv1.ManifestWorkFinalizer) {
+		m.departed[work.Name] = m.works[work.Name]
+	}
+	m.remove(work.Name)
 }
 
 // wrote takes in the answer to the agent's own write, ahead of the watch.

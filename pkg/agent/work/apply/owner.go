@@ -22,8 +22,10 @@ const (
 	ownerAnnotation = wire.Prefix + "delivered-for"
 	orphanMark      = "orphan"
 
-	// contentsAnnotation lists the hashes of the contents that are applied.
+	// contentsAnnotation lists the hashes of the contents that are applied, and
+	// after carried, those whose fields were only kept from the live object.
 	contentsAnnotation = wire.Prefix + "applied"
+	carried            = "~"
 
 	// FieldManager is the agent's name in managedFields, server-side apply aside.
 	FieldManager = "controlplane-agent"
@@ -38,6 +40,15 @@ type Owner struct {
 }
 
 func workMark(work string) string { return "work/" + work }
+
+// DeliveredFor returns the work that an object's annotation names, if any.
+func DeliveredFor(object metav1.Object) string {
+	work, named := strings.CutPrefix(object.GetAnnotations()[ownerAnnotation], workMark(""))
+	if !named {
+		return ""
+	}
+	return work
+}
 
 func isWorkReference(reference metav1.OwnerReference) bool {
 	return reference.Kind == appliedWorkKind && strings.HasPrefix(reference.APIVersion, workv1.GroupName+"/")
@@ -60,12 +71,12 @@ func (o Owner) IsReferenced(object metav1.Object) bool {
 // Holds reports whether the work owns the object, alone or not, even if the
 // owner reference is still to be written.
 func (o Owner) Holds(object metav1.Object) bool {
-	return o.IsReferenced(object) || object.GetAnnotations()[ownerAnnotation] == workMark(o.Work)
+	return o.IsReferenced(object) || DeliveredFor(object) == o.Work
 }
 
 // Delivered reports whether some work created the object. The annotation alone
 // may be left over from a removed agent, so it counts only if the object is in
-// use, by this work earlier or by another one now.
+// use by one of this agent's works.
 func (o Owner) Delivered(object metav1.Object, inUse bool) bool {
 	return o.Holds(object) || o.Shares(object) || inUse && object.GetAnnotations()[ownerAnnotation] != ""
 }
@@ -115,6 +126,7 @@ func (o Owner) Leave(ctx context.Context, client dynamic.ResourceInterface, live
 	marked := live.DeepCopy()
 	marked.SetOwnerReferences(slices.DeleteFunc(marked.GetOwnerReferences(), o.is))
 	switch {
+	case !o.Holds(live) && DeliveredFor(live) != "": // That work has yet to see to it.
 	case heir == "" && !o.Shares(live):
 		annotate(marked, ownerAnnotation, "")
 		annotate(marked, contentsAnnotation, "")

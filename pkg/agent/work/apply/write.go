@@ -60,13 +60,13 @@ func (t Target) Plan() Action {
 		return None
 	case t.Live == nil:
 		return Create
-	case t.writes() && t.contents() != t.Live.GetAnnotations()[contentsAnnotation]:
+	case t.writes() && t.outdated():
 		return Update
 	case t.writes() && t.Fingerprint(t.Live) != t.Settled && len(t.Drift()) > 0:
 		return Repair
 	case t.Strategy == workv1.UpdateStrategyTypeReadOnly && !t.Owner.Holds(t.Live):
 		return None
-	case marksPatch(t.Live, t.marked(t.Live)) != nil:
+	case marksPatch(t.Live, t.owned(t.Live)) != nil:
 		return Mark
 	default:
 		return None
@@ -82,24 +82,55 @@ func (t Target) appliedHashes() []string {
 	if t.Live == nil {
 		return nil
 	}
-	return strings.Split(t.Live.GetAnnotations()[contentsAnnotation], ",")
+	return strings.FieldsFunc(t.Live.GetAnnotations()[contentsAnnotation], func(r rune) bool { return r == ',' })
 }
 
-// contents returns the annotation after a write: this content's hash, and those
-// of the sharers that are applied. Any other hash stands for fields that must go.
-func (t Target) contents() string {
-	hashes := slices.DeleteFunc(t.appliedHashes(), func(hash string) bool {
-		return !slices.ContainsFunc(t.Sharers, func(sharer *Content) bool { return sharer.Hash == hash })
+// stale returns the hashes that stand for fields which no work names any more.
+// Only Update can remove them all, so server-side apply leaves them to a sharer
+// with that strategy.
+func (t Target) stale() (own, others []string) {
+	stale := slices.DeleteFunc(t.appliedHashes(), func(hash string) bool {
+		hash = strings.TrimPrefix(hash, carried)
+		return hash == t.Hash || slices.ContainsFunc(t.Sharers, func(sharer *Content) bool { return sharer.Hash == hash })
 	})
+	updates := func(c *Content) bool { return c.Strategy == workv1.UpdateStrategyTypeUpdate }
+	if !updates(t.Content) && slices.ContainsFunc(t.Sharers, updates) {
+		return nil, stale
+	}
+	return stale, nil
+}
+
+func (t Target) outdated() bool {
+	stale, _ := t.stale()
+	return len(stale) > 0 || !slices.Contains(t.appliedHashes(), t.Hash)
+}
+
+// contents returns the annotation after a write. It has an entry for every
+// content whose fields the object may then hold.
+func (t Target) contents() string {
+	_, hashes := t.stale()
 	hashes = append(hashes, t.Hash)
+	for _, sharer := range t.Sharers {
+		if sharer.Hash == t.Hash || slices.Contains(t.appliedHashes(), sharer.Hash) {
+			hashes = append(hashes, sharer.Hash)
+		} else {
+			hashes = append(hashes, carried+sharer.Hash)
+		}
+	}
 	slices.Sort(hashes)
 	return strings.Join(slices.Compact(hashes), ",")
 }
 
-// marked returns a copy of object with the work's marks.
-func (t Target) marked(object *unstructured.Unstructured) *unstructured.Unstructured {
+// owned returns a copy of object with the marks of ownership.
+func (t Target) owned(object *unstructured.Unstructured) *unstructured.Unstructured {
 	object = object.DeepCopy()
 	t.Owner.mark(object, t.Bond)
+	return object
+}
+
+// marked is owned for a write of the content.
+func (t Target) marked(object *unstructured.Unstructured) *unstructured.Unstructured {
+	object = t.owned(object)
 	if t.writes() {
 		annotate(object, contentsAnnotation, t.contents())
 	}
@@ -112,7 +143,7 @@ func (t Target) Write(ctx context.Context, action Action) (*unstructured.Unstruc
 	case action == None:
 		return t.Live, nil
 	case action == Mark:
-		return patchMarks(ctx, t.Client, t.Live, t.marked(t.Live))
+		return patchMarks(ctx, t.Client, t.Live, t.owned(t.Live))
 	case t.Strategy == workv1.UpdateStrategyTypeServerSideApply:
 		return t.serverSideApply(ctx)
 	case action == Create:
@@ -206,7 +237,7 @@ func Delete(ctx context.Context, client dynamic.ResourceInterface, live *unstruc
 func (t Target) serverSideApply(ctx context.Context) (*unstructured.Unstructured, error) {
 	object := t.Manifest()
 	if t.Live == nil {
-		annotate(object, ownerAnnotation, t.marked(object).GetAnnotations()[ownerAnnotation])
+		annotate(object, ownerAnnotation, t.owned(object).GetAnnotations()[ownerAnnotation])
 	} else {
 		ignored := &t.onceOnly
 		if slices.Contains(t.appliedHashes(), t.Hash) || t.specHash == t.Live.GetAnnotations()[workv1.ManifestConfigSpecHashAnnotationKey] {
@@ -229,6 +260,7 @@ func (t Target) serverSideApply(ctx context.Context) (*unstructured.Unstructured
 	if err != nil {
 		return nil, err
 	}
+	t.Live = applied // Another work may have created it meanwhile.
 	return patchMarks(ctx, t.Client, applied, t.marked(applied))
 }
 
