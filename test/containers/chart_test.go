@@ -7,14 +7,19 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"fmt"
+	"net"
+	"path/filepath"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/multicluster-controlplane/controlplane/test/harness"
@@ -110,13 +115,18 @@ func testNodePortHub(t *testing.T, node *cluster) {
 	harness.Eventually(t, "the visitor's rights", func() error { return visitor.KubectlCommand(t, "get", "managedclusters").Run(t).Err() })
 }
 
+// newCA returns an authority that can also serve, and sign in, at the node's address.
 func newCA(t *testing.T) (certFile, keyFile string, certPEM []byte) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	harness.Must(t, err)
-	ca, err := cert.NewSelfSignedCACert(cert.Config{CommonName: "own"}, key)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "own"}, IPAddresses: []net.IP{net.ParseIP(nodeAddress)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	harness.Must(t, err)
-	certPEM, err = cert.EncodeCertificates(ca)
-	harness.Must(t, err)
+	certPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
 	harness.Must(t, err)
 	dir := t.TempDir()
@@ -161,9 +171,16 @@ func testIngress(t *testing.T, node *cluster) {
 }
 
 func testReplicatedHub(t *testing.T, node *cluster) {
+	certFile, keyFile, _ := newCA(t)
+	etcdURL := "https://" + nodeAddress + ":2479"
+	start(t, harness.Etcd.Path(t), "--data-dir="+filepath.Join(t.TempDir(), "etcd"), "--log-level=error",
+		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL, "--listen-peer-urls=http://127.0.0.1:2480",
+		"--cert-file="+certFile, "--key-file="+keyFile, "--client-cert-auth", "--trusted-ca-file="+certFile)
+
 	r := node.newRelease(t)
 	values := []string{"--set", "replicas=2,enableSelfManagement=true,selfManagementClusterName=host,nodeport.enabled=true,nodeport.port=30444",
-		"--set", "apiserver.externalHostname=" + nodeAddress + ",etcd.mode=external,etcd.servers={" + node.etcdURL + "}"}
+		"--set", "apiserver.externalHostname=" + nodeAddress + ",etcd.mode=external,etcd.servers={" + etcdURL + "}",
+		"--set-file", "etcd.ca=" + certFile + ",etcd.cert=" + certFile + ",etcd.certkey=" + keyFile}
 	r.apply(t, values...)
 	hub := r.connect(t, "https://"+nodeAddress+":30444")
 	hub.WaitAvailable(t, "host")
@@ -172,7 +189,7 @@ func testReplicatedHub(t *testing.T, node *cluster) {
 
 	// This changes the settings file alone. No replica has a volume, so the keys
 	// survive through etcd.
-	r.apply(t, append(values, "--set", "etcd.servers={"+node.etcdURL+","+node.etcdURL+"}")...)
+	r.apply(t, append(values, "--set", "etcd.servers={"+etcdURL+","+etcdURL+"}")...)
 	harness.Eventually(t, "two new pods and no old one", func() error {
 		if after := r.pods(t); after.Len() != 2 || after.HasAny(before.UnsortedList()...) {
 			return fmt.Errorf("pods went from %v to %v", before, after)

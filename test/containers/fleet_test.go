@@ -20,7 +20,7 @@ const agentName = hubName + "-agent"
 // host and, under three names, its fleet.
 func testLoadBalancedHub(t *testing.T, node *cluster) {
 	r := node.newRelease(t)
-	values := []string{"--set", "loadbalancer.enabled=true,enableSelfManagement=true,selfManagementClusterName=host"}
+	values := []string{"--set", "loadbalancer.enabled=true,enableSelfManagement=true,selfManagementClusterName=host", "--wait"}
 	harness.Must(t, harness.Contains(r.apply(t, values...), "<pending>"))
 
 	t.Log("While its load balancer is pending, the hub serves and manages its host.")

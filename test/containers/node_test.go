@@ -30,13 +30,12 @@ const (
 // cluster is a one-node Kubernetes with no DNS and no volume provisioner.
 type cluster struct {
 	*harness.API
-	dir     string
-	etcdURL string
+	dir string
 }
 
 // startNode runs Kubernetes' programs from PATH, so that they are one release.
 func startNode(t *testing.T, engine *podman) *cluster {
-	c := &cluster{dir: t.TempDir(), etcdURL: "http://" + nodeAddress + ":2379"}
+	c := &cluster{dir: t.TempDir()}
 	c.startControlPlane(t)
 	c.startContainerd(t, engine)
 	kubelet := start(t, "kubelet", "--kubeconfig="+c.Kubeconfig, "--hostname-override="+nodeName, "--node-ip="+nodeAddress,
@@ -76,9 +75,8 @@ func (c *cluster) startControlPlane(t *testing.T) {
 	servingFile, accountKeyFile := writeFile(t, c.dir, "tls.crt", string(serving)), writeFile(t, c.dir, "accounts.key", string(accountKey))
 	c.API = harness.ConnectTo(t, "https://"+nodeAddress+":6443", serving, clientcmdapi.AuthInfo{Token: token})
 
-	start(t, harness.Etcd.Path(t), "--data-dir="+filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync", "--log-level=error",
-		"--listen-client-urls="+c.etcdURL, "--advertise-client-urls="+c.etcdURL)
-	start(t, "kube-apiserver", "--etcd-servers="+c.etcdURL, "--advertise-address="+nodeAddress,
+	start(t, harness.Etcd.Path(t), "--data-dir="+filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync", "--log-level=error")
+	start(t, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+nodeAddress,
 		"--service-cluster-ip-range="+firstService+"/24", "--kubelet-preferred-address-types=InternalIP",
 		"--tls-cert-file="+servingFile, "--tls-private-key-file="+writeFile(t, c.dir, "tls.key", string(servingKey)),
 		"--token-auth-file="+writeFile(t, c.dir, "tokens.csv", token+",admin,admin,system:masters\n"),

@@ -44,7 +44,6 @@ func (r *release) apply(t *testing.T, flags ...string) string {
 	t.Helper()
 	args := []string{"upgrade", "--install", "hub", chart(t, hubName), "--namespace", r.namespace}
 	notes := r.node.helm(slices.Concat(args, flags)...).Run(t).OK(t)
-	// Helm's own --wait would also wait for a load balancer.
 	r.kubectl(t, "rollout", "status", "deployment/"+hubName, "--timeout=2m")
 	return notes
 }
