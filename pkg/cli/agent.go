@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -42,7 +41,7 @@ func (f *bootstrapFlags) addTo(flags *pflag.FlagSet) {
 func (f *bootstrapFlags) complete() (bootstrap registration.Bootstrap, err error) {
 	bootstrap = f.bootstrap
 	if f.caFile != "" {
-		if bootstrap.CAData, err = os.ReadFile(f.caFile); err != nil {
+		if bootstrap.CAData, err = registration.ReadText(f.caFile); err != nil {
 			return bootstrap, fmt.Errorf("--ca-file: %w", err)
 		}
 	}

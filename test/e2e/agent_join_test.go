@@ -190,7 +190,7 @@ func TestAgentAsksAgainAfterADeniedRequest(t *testing.T) {
 func TestAgentPicksUpANewTokenFromItsFile(t *testing.T) {
 	hub, spoke, name := harness.SharedHub(t), harness.SharedSpoke(t, 0), harness.Name("file")
 	file := agentFile(t, "abcdef.0123456789abcdef")
-	ca := agentFile(t, string(hub.Config.CAData))
+	ca := agentFile(t, "\ufeff"+strings.ReplaceAll(string(hub.Config.CAData), "\n", "\r\n"))
 	agent := startProbedAgent(t, spoke, name, "--hub", hub.URL, "--ca-file", ca, "--token-file", file)
 	agent.waitRefusal(t, "does not know the token")
 

@@ -150,10 +150,7 @@ var webToken = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+$`)
 func (b Bootstrap) ReadToken() (string, error) {
 	token := b.Token
 	if b.TokenFile != "" {
-		content, err := os.ReadFile(b.TokenFile)
-		if err == nil {
-			content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-		}
+		content, err := ReadText(b.TokenFile)
 		if err != nil {
 			return "", problem(TokenUnusable, "cannot read the token (%v): 'controlplane token create -o token' on the hub prints one", err)
 		}
@@ -167,6 +164,15 @@ func (b Bootstrap) ReadToken() (string, error) {
 		return "", problem(TokenUnusable, "the token is malformed: it has 6 letters or digits, a dot and 16 more; copy it again from the output of 'controlplane token create'")
 	}
 	return token, nil
+}
+
+// ReadText reads a token or a certificate that an editor may have given a byte order mark.
+func ReadText(path string) ([]byte, error) {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	}
+	return content, err
 }
 
 func readKubeconfig(path string) (invitation, error) {
