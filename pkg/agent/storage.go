@@ -16,6 +16,8 @@ const (
 	DefaultNamespace = "open-cluster-management-agent"
 	// DefaultCredentialSecret is the Secret that stock agents use too.
 	DefaultCredentialSecret = "hub-kubeconfig-secret"
+
+	credentialKey = "registration/credential"
 )
 
 // Storage chooses where an agent keeps what it must remember.
@@ -39,7 +41,7 @@ func (s Storage) Open(config *Config) (release func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	secret := state.SecretBundle{Client: core, Namespace: cmp.Or(s.Namespace, DefaultNamespace), Name: cmp.Or(s.CredentialSecret, DefaultCredentialSecret)}
+	secret := s.secret(core)
 	config.Credential = secret
 	if s.Dir == "" {
 		config.State, err = state.NewSecrets(spoke, secret.Namespace, StateScope(cmp.Or(s.Scope, secret.Name)))
@@ -51,9 +53,21 @@ func (s Storage) Open(config *Config) (release func() error, err error) {
 	}
 	config.State = dir
 	if s.CredentialSecret == "" {
-		config.Credential = dir.Bundle("registration/credential")
+		config.Credential = dir.Bundle(credentialKey)
 	}
 	return dir.Close, nil
+}
+
+func (s Storage) secret(spoke corev1client.CoreV1Interface) state.SecretBundle {
+	return state.SecretBundle{Client: spoke, Namespace: cmp.Or(s.Namespace, DefaultNamespace), Name: cmp.Or(s.CredentialSecret, DefaultCredentialSecret)}
+}
+
+// Peek returns the credential for reading while its agent may be running.
+func (s Storage) Peek(spoke corev1client.CoreV1Interface) state.Bundle {
+	if s.Dir != "" && s.CredentialSecret == "" {
+		return state.PeekBundle(s.Dir, credentialKey)
+	}
+	return s.secret(spoke)
 }
 
 // StateScope returns the value of state.ScopeLabel for a Storage's Scope.

@@ -8,15 +8,17 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
 	"github.com/multicluster-controlplane/controlplane/pkg/config"
+	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/logging"
 	"github.com/multicluster-controlplane/controlplane/pkg/server"
 )
@@ -33,6 +35,7 @@ type serverFlags struct {
 	selfManagement     bool
 	selfName           string
 	hostKubeconfig     string
+	quota              string
 	verbosity          int
 	upstream           upstreamServerFlags
 }
@@ -58,6 +61,11 @@ Flags win over ocmconfig.yaml. docs/configuration.md lists further flags of Kube
 	flags.StringSliceVar(&f.externalHostnames, "external-hostname", nil, "Name under which clusters reach the hub, as HOST, HOST:PORT or URL; repeatable, the first is the one to join at")
 	flags.StringVar(&f.configDir, "controlplane-config-dir", "", "Directory that holds ocmconfig.yaml (default "+defaultConfigDir+", if it has one)")
 	flags.DurationVar(&f.opts.CertificateLifetime, "certificate-lifetime", server.DefaultCertificateLifetime, "Longest validity of the certificates that the hub issues")
+	flags.StringVar(&f.quota, "database-quota", "", "Most that the embedded database may hold, such as 4Gi (default 2Gi, or a quarter of a smaller disk)")
+	flags.DurationVar(&f.opts.SnapshotInterval, "snapshot-interval", server.DefaultSnapshotInterval, "Time between backups into the data directory; 0 turns them off")
+	flags.IntVar(&f.opts.SnapshotRetention, "snapshot-retention", server.DefaultSnapshotRetention, "How many of those backups to keep")
+	flags.IntVar(&f.opts.AgentRequestRate, "agent-request-rate", limits.DefaultAgentRate, "Requests a second that one agent may keep up")
+	flags.IntVar(&f.opts.MaxPendingJoins, "max-pending-joins", limits.DefaultPendingJoins, "Joins that may wait for approval under one token")
 	flags.StringSliceVar(&f.opts.AutoApprovedUsers, "auto-approved-csr-users", nil, "Users whose new clusters join with no approval")
 	flags.DurationVar(&f.opts.Placement.OfflineGrace, "placement-offline-grace", 0, "How long a selected cluster stays selected after it turns unreachable or unavailable")
 	flags.StringArrayVar(&f.localSpokes, "local-spoke", nil, "Manage a cluster from inside the hub, as NAME=KUBECONFIG; repeatable")
@@ -80,16 +88,14 @@ func (f *serverFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 
-	// Starting makes much short-lived garbage: collect it once, afterwards.
-	usual := debug.SetGCPercent(startGCPercent)
+	started := paceCollector()
 	f.opts.Log = log
 	f.opts.Ready = func(hub server.Info) {
 		log.Info("The hub is ready", "url", hub.URL, "after", time.Since(began).Round(time.Millisecond))
 		path, _ := filepath.Abs(hub.Kubeconfig)
 		log.Info("To use it: export KUBECONFIG=" + cmp.Or(path, hub.Kubeconfig))
 		log.Info("To join a cluster: controlplane token create")
-		debug.SetGCPercent(usual)
-		time.AfterFunc(time.Second, debug.FreeOSMemory)
+		started()
 	}
 	if err := server.Run(cmd.Context(), f.opts); err != nil {
 		return err
@@ -98,11 +104,9 @@ func (f *serverFlags) run(cmd *cobra.Command) error {
 	return nil
 }
 
-const startGCPercent = 400
-
 // complete merges the flags with ocmconfig.yaml and what the environment offers.
 func (f *serverFlags) complete(cmd *cobra.Command, log *slog.Logger) error {
-	file, err := f.loadConfig()
+	file, err := loadConfig(f.configDir)
 	if err != nil {
 		return err
 	}
@@ -119,6 +123,9 @@ func (f *serverFlags) complete(cmd *cobra.Command, log *slog.Logger) error {
 	if err := f.completeAddresses(file.APIServer, cmd.Flags().Changed("port")); err != nil {
 		return err
 	}
+	if err := f.completeLimits(); err != nil {
+		return err
+	}
 	for _, value := range f.localSpokes {
 		spoke, err := server.ParseLocalSpoke(value)
 		if err != nil {
@@ -132,9 +139,29 @@ func (f *serverFlags) complete(cmd *cobra.Command, log *slog.Logger) error {
 	return f.completeHost()
 }
 
-func (f *serverFlags) loadConfig() (config.File, error) {
-	if f.configDir != "" {
-		return config.Load(f.configDir)
+func (f *serverFlags) completeLimits() error {
+	if min(f.opts.SnapshotRetention, f.opts.AgentRequestRate, f.opts.MaxPendingJoins) < 1 {
+		return errors.New("--snapshot-retention, --agent-request-rate and --max-pending-joins must be at least 1")
+	}
+	if f.opts.SnapshotInterval == 0 {
+		f.opts.SnapshotInterval = -1
+	} else if f.opts.SnapshotInterval < time.Second {
+		return errors.New("--snapshot-interval must be at least 1s, or 0 for no snapshots")
+	}
+	if f.quota == "" {
+		return nil
+	}
+	quota, err := resource.ParseQuantity(strings.TrimSuffix(f.quota, "B"))
+	if err != nil || quota.Sign() <= 0 {
+		return fmt.Errorf("--database-quota %q: write a size such as 512Mi or 4Gi", f.quota)
+	}
+	f.opts.DatabaseQuota = quota.Value()
+	return nil
+}
+
+func loadConfig(dir string) (config.File, error) {
+	if dir != "" {
+		return config.Load(dir)
 	}
 	file, err := config.Load(defaultConfigDir)
 	if errors.Is(err, os.ErrNotExist) {

@@ -41,6 +41,12 @@ func (d DataDir) path(parts ...string) string {
 // Etcd is the embedded database's directory.
 func (d DataDir) Etcd() string { return d.path("etcd") }
 
+// RestoringEtcd is where a restore builds the database before it moves it to Etcd.
+func (d DataDir) RestoringEtcd() string { return d.path("etcd.restoring") }
+
+// Snapshots is the directory for scheduled backups.
+func (d DataDir) Snapshots() string { return d.path("snapshots") }
+
 // LocalSpokes is the directory for the state of agents that run inside the hub.
 func (d DataDir) LocalSpokes() string { return d.path("local-spokes") }
 

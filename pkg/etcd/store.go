@@ -23,6 +23,8 @@ type Store struct {
 	Client *kubernetes.Client
 	// Stopped is closed when an embedded member ends, asked to or not.
 	Stopped <-chan struct{}
+	// Space is nil for an external cluster, whose room is its operator's concern.
+	Space *Space
 
 	close   func()
 	streams atomic.Int64
@@ -70,21 +72,6 @@ func (s *Store) CreateMissing(ctx context.Context, records ...Record) error {
 		}
 	}
 	return nil
-}
-
-// LoadOrCreate returns the stored value of a record, writing it first if it is missing.
-func (s *Store) LoadOrCreate(ctx context.Context, record Record) ([]byte, error) {
-	if err := s.CreateMissing(ctx, record); err != nil {
-		return nil, err
-	}
-	response, err := s.Client.KV.Get(ctx, record.Key)
-	if err != nil {
-		return nil, fmt.Errorf("read from etcd: %w", err)
-	}
-	if len(response.Kvs) == 0 {
-		return nil, fmt.Errorf("%s was deleted from etcd while the hub started", record.Key)
-	}
-	return response.Kvs[0].Value, nil
 }
 
 // WithOwnStream returns a client whose watches have a stream of their own. etcd

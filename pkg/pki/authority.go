@@ -21,9 +21,30 @@ import (
 // clockSkew is how far back a new certificate's validity starts.
 const clockSkew = 5 * time.Minute
 
+// Certificates are stored as PEM.
+type Certificates []*x509.Certificate
+
+// PEM returns the certificates in their order.
+func (c Certificates) PEM() []byte {
+	var out []byte
+	for _, cert := range c {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: cert.Raw})...)
+	}
+	return out
+}
+
+// MarshalText returns PEM.
+func (c Certificates) MarshalText() ([]byte, error) { return c.PEM(), nil }
+
+// UnmarshalText reads one or more PEM certificates.
+func (c *Certificates) UnmarshalText(text []byte) (err error) {
+	*c, err = certutil.ParseCertsPEM(text)
+	return err
+}
+
 // Pair is a certificate, followed by its issuers, with its private key.
 type Pair struct {
-	Chain []*x509.Certificate
+	Chain Certificates
 	Key   crypto.Signer
 }
 
@@ -70,13 +91,7 @@ func (p Pair) CheckAuthority(now time.Time) error {
 }
 
 // CertPEM returns the chain.
-func (p Pair) CertPEM() []byte {
-	var out []byte
-	for _, cert := range p.Chain {
-		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: cert.Raw})...)
-	}
-	return out
-}
+func (p Pair) CertPEM() []byte { return p.Chain.PEM() }
 
 // KeyPEM returns the private key.
 func (p Pair) KeyPEM() ([]byte, error) { return keyutil.MarshalPrivateKeyToPEM(p.Key) }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	kubeadmission "k8s.io/apiserver/pkg/admission"
 	kubeauthorizer "k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/tools/cache"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -25,6 +24,8 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/hub"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/builtin"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/registration"
+	"github.com/multicluster-controlplane/controlplane/pkg/limits"
+	"github.com/multicluster-controlplane/controlplane/pkg/pki"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
@@ -41,18 +42,16 @@ func (s *server) buildAPI(ctx, lasting context.Context) (err error) {
 		return err
 	}
 
-	s.access = authorizer.New(s.store)
-	clientCA, err := dynamiccertificates.NewStaticCAContent("client-ca", s.keys.clientCA.CertPEM())
-	if err != nil {
-		return err
-	}
+	s.access, s.pendingJoins = authorizer.New(s.store), limits.NewPendingJoins(s.opts.MaxPendingJoins)
 	config := apiserver.Config{
 		Listener: s.listener, ServingCert: s.publisher.serving,
-		ClientCA: clientCA, ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
+		ClientCA: s.keys, ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
 		Etcd: s.database, KeyPrefix: s.opts.Etcd.KeyPrefix(), Seeds: seeds(s.definitions),
-		Access: s.access, Native: s.native, Untracked: isMachine,
+		Access: &filteredAccess{Access: s.access, server: s, rate: limits.NewAgentRate(s.opts.AgentRequestRate)}, Native: s.native, Untracked: isMachine,
 		Admission: func(access kubeauthorizer.Authorizer) kubeadmission.Interface {
-			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), admission.New(s.store, access, admission.Options{ValidateNilExecutor: s.opts.ValidateNilExecutor}))
+			s.rights = access
+			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), s.pendingJoins,
+				admission.New(s.store, access, admission.Options{ValidateNilExecutor: s.opts.ValidateNilExecutor}))
 		},
 		Webhooks: map[string]http.Handler{crds.ConversionHost: http.HandlerFunc(crds.ServeConversion)},
 	}
@@ -75,6 +74,9 @@ func (s *server) startAPI(ctx, lasting context.Context) (err error) {
 		return err
 	}
 	if err := s.access.Watch(lasting, s.store); err != nil {
+		return err
+	}
+	if err := s.pendingJoins.Watch(lasting, s.store); err != nil {
 		return err
 	}
 	if err := standing.IndexRequests(ctx, s.store); err != nil {
@@ -127,11 +129,11 @@ func (s *server) buildHub(ctx context.Context) error {
 		Builtin: builtin.Options{
 			Client: s.api.Client, Informers: s.api.Informers, Cached: s.cachedInformer,
 			ClientCAFile: s.opts.DataDir.ClientCA(), CertificateLifetime: s.opts.CertificateLifetime,
-			ServerCA: s.keys.serverCA.CertPEM(), Tokens: tokens,
+			ServerCA: s.keys.get().ServerTrust().PEM(), Tokens: tokens,
 		},
 		Placement: s.opts.Placement,
 		Registration: registration.Options{
-			CA: s.keys.clientCA.Cert(), CAKey: s.keys.clientCA.Key,
+			Authority:           func() pki.Pair { return s.keys.get().ClientCA },
 			CertificateLifetime: s.opts.CertificateLifetime, AutoApprovedUsers: s.opts.AutoApprovedUsers,
 		},
 	})
@@ -140,7 +142,7 @@ func (s *server) buildHub(ctx context.Context) error {
 	}
 
 	spokes := localSpokeOptions{
-		Loopback: s.api.Loopback, HubURL: ownAddress(s.listener).URL(), HubCA: s.keys.serverCA.CertPEM(),
+		Loopback: s.api.Loopback, HubURL: ownAddress(s.listener).URL(), Keys: func() pki.Keyring { return s.keys.get().Keyring },
 		Spokes: s.opts.LocalSpokes, StateNamespace: s.opts.Host.Namespace, Log: s.opts.Log,
 	}
 	if !s.opts.Etcd.External() {

@@ -71,12 +71,7 @@ func (e *exposure) watch(ctx, lasting context.Context, resource schema.GroupVers
 	}
 	informer := dynamicinformer.NewFilteredDynamicInformer(host, resource, e.host.Namespace, 0, nil,
 		func(options *metav1.ListOptions) { options.FieldSelector = byName }).Informer()
-	wake := func() {
-		select {
-		case e.changed <- struct{}{}:
-		default:
-		}
-	}
+	wake := func() { raise(e.changed) }
 	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { wake() }, UpdateFunc: func(any, any) { wake() }}); err != nil {
 		return nil, err
 	}

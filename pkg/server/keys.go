@@ -1,17 +1,19 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"crypto"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/util/keyutil"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/config"
 	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
@@ -21,77 +23,160 @@ import (
 // keysPath is where, under the key prefix, the database holds storedKeys. No API serves it.
 const keysPath = "/controlplane/keys"
 
-// storedKeys live in the database, so that they are made in one atomic step,
+// storedKeys live in the database, so that they change in one atomic step,
 // replicas share them, and they cannot part from the data that depends on them.
 type storedKeys struct {
 	Format int `json:"format"`
-	// ServerCA is what clients pin. ClientCA signs for agents and admins: were
-	// that the user's own CA too, whoever else it signs for could sign in.
-	ServerCA          pki.Pair `json:"serverCA"`
-	ClientCA          pki.Pair `json:"clientCA"`
-	ServiceAccountKey string   `json:"serviceAccountKey"`
+	pki.Keyring
 }
 
-type keys struct {
-	serverCA, clientCA pki.Pair
-	serviceAccount     crypto.Signer
+func encodeKeys(ring pki.Keyring) ([]byte, error) {
+	return json.Marshal(storedKeys{Format: config.Format, Keyring: ring})
 }
 
-func newStoredKeys() ([]byte, error) {
-	stored := storedKeys{Format: config.Format}
-	var serverErr, clientErr error
-	stored.ServerCA, serverErr = pki.NewAuthority("controlplane-ca")
-	stored.ClientCA, clientErr = pki.NewAuthority("controlplane-client-ca")
-	key, keyErr := keyutil.MakeEllipticPrivateKeyPEM()
-	if err := errors.Join(serverErr, clientErr, keyErr); err != nil {
-		return nil, err
+func parseKeys(text []byte) (pki.Keyring, error) {
+	if string(text) == restoreUnfinished {
+		return pki.Keyring{}, errors.New("a restore into this etcd has not finished: wait for it, or run 'controlplane restore' again")
 	}
-	stored.ServiceAccountKey = string(key)
-	return json.Marshal(stored)
-}
-
-// loadKeys returns the hub's keys, made at the first start, and writes out those that are read as files.
-func loadKeys(ctx context.Context, database *etcd.Store, opts Options, ownCA *pki.Pair) (keys, error) {
-	record := etcd.Record{Key: opts.Etcd.KeyPrefix() + keysPath, Value: newStoredKeys}
-	text, err := database.LoadOrCreate(ctx, record)
-	if err != nil {
-		return keys{}, err
-	}
-	loaded, err := parseKeys(text)
-	if err != nil {
-		return keys{}, fmt.Errorf("the hub's keys in etcd, at %s: %w", record.Key, err)
-	}
-	if ownCA != nil {
-		loaded.serverCA = *ownCA
-	}
-
-	caPEM := loaded.serverCA.CertPEM()
-	if previous, err := os.ReadFile(opts.DataDir.CA()); err == nil && !bytes.Equal(previous, caPEM) {
-		opts.Log.Warn("The hub's CA is not the one of its last start. Clients that trust only the old one cannot connect: restore apiserver.caFile as it was, or join them again")
-	}
-	clientCA, err := loaded.clientCA.MarshalText()
-	if err != nil {
-		return keys{}, err
-	}
-	return loaded, errors.Join(config.WritePrivate(opts.DataDir.ClientCA(), clientCA), config.WritePrivate(opts.DataDir.CA(), caPEM))
-}
-
-func parseKeys(text []byte) (keys, error) {
 	var stored storedKeys
 	err := json.Unmarshal(text, &stored)
 	// A later format explains a record that does not parse.
 	if formatErr := config.CheckFormat(stored.Format); formatErr != nil || err != nil {
-		return keys{}, errors.Join(formatErr, err)
+		return pki.Keyring{}, errors.Join(formatErr, err)
 	}
-	key, err := keyutil.ParsePrivateKeyPEM([]byte(stored.ServiceAccountKey))
+	return stored.Keyring, stored.Validate()
+}
+
+// keys follows the keyring in the database. It is also the API server's source of client CAs.
+type keys struct {
+	database *etcd.Store
+	path     string
+	ownCA    *pki.Pair
+	// serviceAccount never changes.
+	serviceAccount crypto.Signer
+	current        atomic.Pointer[keyState]
+	// changed fires after current does.
+	changed chan struct{}
+
+	mu        sync.Mutex
+	listeners []dynamiccertificates.Listener
+}
+
+// keyState is one version of the keyring, with what requests need of it.
+type keyState struct {
+	// Keyring has the user's own CA in place of the one in stored.
+	pki.Keyring
+	stored       pki.Keyring
+	revision     int64
+	announcement string
+	clientPEM    []byte
+	clientPool   *x509.CertPool
+}
+
+// loadKeys returns the hub's keys, which are made at the first start.
+func loadKeys(ctx context.Context, database *etcd.Store, opts Options, ownCA *pki.Pair) (*keys, error) {
+	k := &keys{database: database, path: opts.Etcd.KeyPrefix() + keysPath, ownCA: ownCA, changed: make(chan struct{}, 1)}
+	err := k.reload(ctx)
+	if errors.Is(err, etcd.ErrNotFound) {
+		if !opts.Etcd.External() && hasRun(opts.DataDir) {
+			return nil, fmt.Errorf("the database in %s has lost the hub's keys: %s", opts.DataDir.Etcd(), restoreAdvice(opts.DataDir))
+		}
+		err = database.CreateMissing(ctx, etcd.Record{Key: k.path, Value: func() ([]byte, error) {
+			ring, err := pki.NewKeyring()
+			if err != nil {
+				return nil, err
+			}
+			return encodeKeys(ring)
+		}})
+		if err == nil {
+			err = k.reload(ctx)
+		}
+	}
 	if err != nil {
-		return keys{}, err
+		return nil, err
 	}
-	signer, ok := key.(crypto.Signer)
-	if !ok || stored.ServerCA.Key == nil || stored.ClientCA.Key == nil {
-		return keys{}, errors.New("a key is missing")
+	var previous pki.Certificates
+	if text, err := os.ReadFile(opts.DataDir.CA()); err == nil && previous.UnmarshalText(text) == nil && !slices.Contains(k.get().ServerTrust().Pins(), previous.Pins()[0]) {
+		opts.Log.Warn("The hub's CA is not the one of its last start. Clients that trust only the old one cannot connect: restore apiserver.caFile as it was, or join them again")
 	}
-	return keys{serverCA: stored.ServerCA, clientCA: stored.ClientCA, serviceAccount: signer}, nil
+	k.serviceAccount, err = k.get().TokenSigner()
+	return k, err
+}
+
+func (k *keys) get() *keyState { return k.current.Load() }
+
+func (k *keys) reload(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	text, revision, err := k.database.Read(ctx, k.path)
+	known := k.get()
+	if err != nil || known != nil && known.revision == revision {
+		return err
+	}
+	ring, err := parseKeys(text)
+	if err != nil {
+		return fmt.Errorf("the hub's keys in etcd, at %s: %w", k.path, err)
+	}
+	state := &keyState{Keyring: k.effective(ring), stored: ring, revision: revision, clientPool: x509.NewCertPool()}
+	state.announcement, state.clientPEM = state.Announcement().String(), state.ClientTrust().PEM()
+	for _, cert := range state.ClientTrust() {
+		state.clientPool.AddCert(cert)
+	}
+	k.current.Store(state)
+	for _, listener := range k.listeners {
+		listener.Enqueue()
+	}
+	if known != nil {
+		raise(k.changed)
+	}
+	return nil
+}
+
+func (k *keys) effective(stored pki.Keyring) pki.Keyring {
+	if k.ownCA != nil {
+		return stored.WithSupplied(*k.ownCA)
+	}
+	return stored
+}
+
+// replace stores a keyring in place of the version that it was derived from.
+func (k *keys) replace(ctx context.Context, from *keyState, next pki.Keyring) error {
+	if k.ownCA != nil { // it stays in the user's files
+		next.ServerCA, next.Supplied = from.stored.ServerCA, from.stored.Supplied
+	}
+	text, err := encodeKeys(next)
+	if err != nil {
+		return err
+	}
+	if err := k.database.Replace(ctx, k.path, from.revision, text); err != nil {
+		return err
+	}
+	return k.reload(ctx)
+}
+
+func raise(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// Name implements dynamiccertificates.CAContentProvider.
+func (*keys) Name() string { return "client-ca" }
+
+// CurrentCABundleContent implements dynamiccertificates.CAContentProvider.
+func (k *keys) CurrentCABundleContent() []byte { return k.get().clientPEM }
+
+// VerifyOptions implements dynamiccertificates.CAContentProvider.
+func (k *keys) VerifyOptions() (x509.VerifyOptions, bool) {
+	return x509.VerifyOptions{Roots: k.get().clientPool, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}, true
+}
+
+// AddListener implements dynamiccertificates.CAContentProvider.
+func (k *keys) AddListener(listener dynamiccertificates.Listener) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.listeners = append(k.listeners, listener)
 }
 
 // readOwnCA returns the user's own authority, or nil if there is none.
@@ -115,19 +200,4 @@ func readOwnCA(opts Options) (*pki.Pair, error) {
 		return nil, fmt.Errorf("apiserver.caFile: %w", err)
 	}
 	return &pair, nil
-}
-
-// openDatabase starts or connects to etcd.
-func openDatabase(ctx context.Context, opts Options) (*etcd.Store, error) {
-	if e := opts.Etcd; e.External() {
-		return etcd.Connect(ctx, etcd.External{Servers: e.Servers, CAFile: e.CAFile, CertFile: e.CertFile, KeyFile: e.KeyFile}, e.KeyPrefix()+keysPath)
-	}
-	// The CA file is written only after the database has the keys.
-	if _, err := os.Stat(opts.DataDir.CA()); err == nil {
-		if _, err := os.Stat(opts.DataDir.Etcd()); errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("a hub has run on %s, but its database %s is missing: put it back, set etcd.mode to external if it was, or pass a new --data-dir to start empty",
-				opts.DataDir, opts.DataDir.Etcd())
-		}
-	}
-	return etcd.StartEmbedded(ctx, opts.DataDir.Etcd())
 }

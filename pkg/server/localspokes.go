@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -26,6 +27,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/agent"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
+	"github.com/multicluster-controlplane/controlplane/pkg/pki"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
@@ -75,9 +77,9 @@ func validateLocalSpokes(spokes []LocalSpoke) error {
 
 type localSpokeOptions struct {
 	Loopback *rest.Config
-	// HubURL and HubCA are how this process reaches its own listener.
+	// HubURL and Keys are how this process reaches its own listener.
 	HubURL string
-	HubCA  []byte
+	Keys   func() pki.Keyring
 	Spokes []LocalSpoke
 	// StateDir gets a directory for each agent. Without it an agent keeps its
 	// state in StateNamespace on its spoke, where every replica finds it.
@@ -122,19 +124,14 @@ func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error
 		storage.Dir = filepath.Join(o.StateDir, name)
 	} else if storage.Scope = name; !spoke.SelfManagement {
 		// On another cluster, the hub's namespace does not tell it from other hubs.
-		storage.Scope += fmt.Sprintf("/%x", sha256.Sum256(o.HubCA))
+		// This key does, and no rotation or restore changes it.
+		storage.Scope += fmt.Sprintf("/%x", sha256.Sum256([]byte(o.Keys().ServiceAccountKey)))
 	}
 	release, err := storage.Open(&config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, release()) }()
-
-	// Hubs share their loopback address, so on the spoke each goes by a random name.
-	if config.Registration.AgentID, err = localAgentID(ctx, config.State); err != nil {
-		return err
-	}
-	config.HubIdentity = "local://" + config.Registration.AgentID
 
 	// The credential lives in the hub, so that a restored or emptied hub has
 	// the one that it knows, or none, and the cluster joins again by itself.
@@ -143,9 +140,16 @@ func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error
 		return err
 	}
 	config.Credential = state.SecretBundle{Client: hub, Namespace: metav1.NamespaceSystem, Name: "local-spoke-" + name}
+
+	// Hubs share their loopback address, so on the spoke each goes by a random name.
+	if config.Registration.AgentID, err = localAgentID(ctx, config.State, config.Credential); err != nil {
+		return err
+	}
+	config.HubIdentity = "local://" + config.Registration.AgentID
+
 	joiner := rest.CopyConfig(o.Loopback)
 	joiner.Impersonate = rest.ImpersonationConfig{UserName: wire.LocalSpokeUser(name), Groups: []string{wire.BootstrapGroup, user.AllAuthenticated}}
-	config.Registration.Bootstrap = registration.Bootstrap{HubURL: o.HubURL, CAData: o.HubCA, Client: joiner}
+	config.Registration.Bootstrap = registration.Bootstrap{HubURL: o.HubURL, CAData: o.Keys().ServerTrust().PEM(), Client: joiner}
 
 	local, err := agent.New(config)
 	if err != nil {
@@ -154,13 +158,19 @@ func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error
 	return local.Run(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("cluster", name)))
 }
 
-func localAgentID(ctx context.Context, store state.Store) (string, error) {
+// localAgentID takes the name from the credential if the state is new, as it is after a restore.
+func localAgentID(ctx context.Context, store state.Store, credential state.Bundle) (string, error) {
 	const key = "local/agent-id"
 	ctx, cancel := context.WithTimeout(ctx, localSpokeTimeout)
 	defer cancel()
 	id, err := store.Get(ctx, key)
 	if errors.Is(err, state.ErrNotFound) {
-		id = []byte(uuid.NewUUID())
+		var files map[string][]byte
+		if files, err = credential.Load(ctx); err != nil {
+			return "", err
+		}
+		known, _ := registration.Inspect(files) // the agent reports a damaged one
+		id = []byte(cmp.Or(known.AgentID, string(uuid.NewUUID())))
 		err = store.Put(ctx, key, id)
 	}
 	return string(id), err

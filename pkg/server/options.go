@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"time"
@@ -10,11 +12,17 @@ import (
 
 	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
 	"github.com/multicluster-controlplane/controlplane/pkg/config"
+	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/placement"
+	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 )
 
-// DefaultCertificateLifetime is how long a certificate that the hub issues is valid.
-const DefaultCertificateLifetime = 365 * 24 * time.Hour
+// What holds where Options leave a value at zero.
+const (
+	DefaultCertificateLifetime = 365 * 24 * time.Hour
+	DefaultSnapshotInterval    = 6 * time.Hour
+	DefaultSnapshotRetention   = 8
+)
 
 // Options configure a hub. The zero value runs one on the default directory,
 // on every interface and a free port.
@@ -32,6 +40,15 @@ type Options struct {
 	Etcd       config.Etcd
 	FrontProxy config.Aggregator
 	API        *apiserver.Settings
+
+	// DatabaseQuota bounds the embedded database, in bytes; see etcd.Limits.
+	DatabaseQuota int64
+	// SnapshotInterval is the time between scheduled backups; a negative one
+	// turns them off. SnapshotRetention is how many are kept.
+	SnapshotInterval  time.Duration
+	SnapshotRetention int
+	// AgentRequestRate is per agent and second; MaxPendingJoins is per token.
+	AgentRequestRate, MaxPendingJoins int
 
 	// AutoApprovedUsers join new clusters with no approval.
 	AutoApprovedUsers []string
@@ -76,6 +93,10 @@ func (o Options) withDefaults() Options {
 	if o.CertificateLifetime == 0 {
 		o.CertificateLifetime = DefaultCertificateLifetime
 	}
+	o.SnapshotInterval = cmp.Or(o.SnapshotInterval, DefaultSnapshotInterval)
+	o.SnapshotRetention = cmp.Or(o.SnapshotRetention, DefaultSnapshotRetention)
+	o.AgentRequestRate = cmp.Or(o.AgentRequestRate, limits.DefaultAgentRate)
+	o.MaxPendingJoins = cmp.Or(o.MaxPendingJoins, limits.DefaultPendingJoins)
 	if o.API == nil {
 		o.API = apiserver.NewSettings()
 	}
@@ -98,6 +119,14 @@ func (o Options) validate() error {
 	}
 	if o.CertificateLifetime < 0 {
 		errs = append(errs, errors.New("--certificate-lifetime must be positive"))
+	}
+	if o.DatabaseQuota != 0 && o.Etcd.External() {
+		errs = append(errs, errors.New("--database-quota is for the embedded database: set --quota-backend-bytes on the members of external etcd instead"))
+	} else if o.DatabaseQuota != 0 && o.DatabaseQuota < etcd.MinQuota {
+		errs = append(errs, fmt.Errorf("--database-quota must be at least %s", etcd.FormatSize(etcd.MinQuota)))
+	}
+	if min(o.SnapshotRetention, o.AgentRequestRate, o.MaxPendingJoins) < 0 {
+		errs = append(errs, errors.New("--snapshot-retention, --agent-request-rate and --max-pending-joins must be positive"))
 	}
 	return errors.Join(errs...)
 }

@@ -2,11 +2,14 @@ package server
 
 import (
 	"context"
+	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,15 +36,23 @@ const (
 // expires: its own certificates, the admin kubeconfigs and cluster-info.
 type publisher struct {
 	opts     Options
-	keys     keys
+	keys     *keys
 	listener net.Listener
 	serving  *apiserver.ServingCert
 	// exposure is nil for a hub that no Service exposes.
 	exposure *exposure
 
+	leaves atomic.Pointer[leaves]
+
+	// mu guards the rest once the hub is ready.
+	mu    sync.Mutex
+	ring  pki.Keyring
 	reach reach
 	admin pki.Pair
 }
+
+// leaves are the hub's own certificates.
+type leaves struct{ serving, admin *x509.Certificate }
 
 // writeFiles issues the certificates that are due and writes the kubeconfigs.
 func (p *publisher) writeFiles() error {
@@ -52,8 +63,16 @@ func (p *publisher) writeFiles() error {
 		p.reach = machineReach(p.listener).overriddenBy(p.opts.ExternalAddresses, own.Port)
 	}
 	dir := p.opts.DataDir
+	p.ring = p.keys.get().Keyring
+	clientCA, err := p.ring.ClientCA.MarshalText()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(config.WritePrivate(dir.ClientCA(), clientCA), config.WritePrivate(dir.CA(), p.ring.ServerTrust().PEM())); err != nil {
+		return err
+	}
 
-	serving, err := ensureLeaf(dir.ServingCert(), p.keys.serverCA, pki.Leaf{
+	serving, err := ensureLeaf(dir.ServingCert(), p.ring.ServingIssuer(), pki.Leaf{
 		Subject:  pkix.Name{CommonName: "controlplane"},
 		Hosts:    append([]string{"localhost", "127.0.0.1", "::1", own.Host}, p.reach.hosts...),
 		Lifetime: p.opts.CertificateLifetime,
@@ -67,13 +86,15 @@ func (p *publisher) writeFiles() error {
 	}
 	p.serving.Set(serving.CertPEM(), key)
 
-	p.admin, err = ensureLeaf(dir.AdminCert(), p.keys.clientCA, pki.Leaf{
+	admin, err := ensureLeaf(dir.AdminCert(), p.ring.ClientCA, pki.Leaf{
 		Subject:  pkix.Name{CommonName: "system:admin", Organization: []string{user.SystemPrivilegedGroup}},
 		Lifetime: p.opts.CertificateLifetime,
 	})
 	if err != nil {
 		return err
 	}
+	p.admin = admin
+	p.leaves.Store(&leaves{serving: serving.Cert(), admin: admin.Cert()})
 	for path, address := range map[string]config.Address{dir.AdminKubeconfig(): p.reach.join, dir.UpstreamKubeconfig(): p.reach.join, dir.LocalKubeconfig(): own} {
 		kubeconfig, err := p.kubeconfig(address)
 		if err != nil {
@@ -87,7 +108,7 @@ func (p *publisher) writeFiles() error {
 }
 
 func (p *publisher) kubeconfig(address config.Address) ([]byte, error) {
-	return pki.Kubeconfig(address.URL(), p.keys.serverCA.CertPEM(), p.admin)
+	return pki.Kubeconfig(address.URL(), p.ring.ServerTrust().PEM(), p.admin)
 }
 
 // ensureLeaf returns the certificate at path, issuing a new one if that no longer serves.
@@ -109,7 +130,7 @@ func ensureLeaf(path string, authority pki.Pair, leaf pki.Leaf) (pki.Pair, error
 
 // writeObjects updates cluster-info on the hub and the kubeconfig Secrets on its host.
 func (p *publisher) writeObjects(ctx context.Context, hub client.Client) error {
-	kubeconfig, err := pki.ClusterInfo(p.reach.join.URL(), p.keys.serverCA.CertPEM())
+	kubeconfig, err := pki.ClusterInfo(p.reach.join.URL(), p.ring.ServerTrust().PEM())
 	if err != nil {
 		return err
 	}
@@ -144,7 +165,19 @@ func upsert[T any, P interface {
 	return nil
 }
 
-// run publishes again when the address changes, and often enough to renew in time.
+// publish brings files and objects up to date.
+func (p *publisher) publish(ctx context.Context, hub client.Client) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.reach.join
+	err := errors.Join(p.writeFiles(), p.writeObjects(ctx, hub))
+	if p.reach.join != before {
+		p.opts.Log.Info("The hub has a new address", "url", p.reach.join.URL())
+	}
+	return err
+}
+
+// run publishes again when the address or the keys change, and often enough to renew in time.
 func (p *publisher) run(ctx context.Context, hub client.Client) {
 	var moved <-chan struct{}
 	if p.exposure != nil {
@@ -156,16 +189,14 @@ func (p *publisher) run(ctx context.Context, hub client.Client) {
 		case <-ctx.Done():
 			return
 		case <-moved:
+		case <-p.keys.changed:
 		case <-time.After(wait):
 		}
-		before := p.reach.join
 		wait = period
-		if err := errors.Join(p.writeFiles(), p.writeObjects(ctx, hub)); err != nil && ctx.Err() == nil {
+		// The reload covers a change that the watch reported while etcd could not be read.
+		if err := errors.Join(p.keys.reload(ctx), p.publish(ctx, hub)); err != nil && ctx.Err() == nil {
 			p.opts.Log.Error("Could not update the hub's certificates and kubeconfigs; trying again", "err", err)
 			wait = min(period, republishRetry)
-		}
-		if p.reach.join != before {
-			p.opts.Log.Info("The hub has a new address", "url", p.reach.join.URL())
 		}
 	}
 }

@@ -7,17 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	kubeauthorizer "k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/apiserver"
 	"github.com/multicluster-controlplane/controlplane/pkg/authorizer"
 	"github.com/multicluster-controlplane/controlplane/pkg/crds"
 	"github.com/multicluster-controlplane/controlplane/pkg/etcd"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub"
+	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/store"
 )
 
@@ -27,7 +30,7 @@ type server struct {
 
 	listener    net.Listener
 	database    *etcd.Store
-	keys        keys
+	keys        *keys
 	definitions []*apiextensionsv1.CustomResourceDefinition
 	native      nativeKinds
 	base        *apiserver.Base
@@ -37,12 +40,18 @@ type server struct {
 	api         *apiserver.Server
 	hub         *hub.Hub
 	ready       atomic.Bool
+
+	// rights is the API server's whole authorizer.
+	rights          kubeauthorizer.Authorizer
+	pendingJoins    *limits.PendingJoins
+	snapshotDue     chan struct{}
+	snapshotFailure atomic.Pointer[string]
 }
 
 // Run serves a hub until ctx ends, and returns once it has stopped: nil if it
 // was asked to, else the reason.
 func Run(ctx context.Context, opts Options) error {
-	s := &server{opts: opts.withDefaults()}
+	s := &server{opts: opts.withDefaults(), snapshotDue: make(chan struct{}, 1)}
 	err := s.run(ctx)
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil
@@ -168,10 +177,24 @@ func (s *server) serve(ctx context.Context) error {
 		if err := s.becomeReady(ctx); err != nil {
 			return err
 		}
-		s.publisher.run(ctx, s.hub.GetClient())
+		s.upkeep(ctx)
 		return nil
 	})
 	return group.Wait()
+}
+
+// upkeep renews certificates, takes snapshots and looks after the database, until ctx ends.
+func (s *server) upkeep(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { s.keepSnapshots(ctx) })
+	if space := s.database.Space; space != nil {
+		running.Go(func() { space.Care(ctx) })
+	} else {
+		// Another replica may rotate the CAs. The publisher reports what fails.
+		running.Go(func() { s.database.Follow(ctx, s.keys.path, func() { _ = s.keys.reload(ctx) }) })
+	}
+	s.publisher.run(ctx, s.hub.GetClient())
 }
 
 func (s *server) becomeReady(ctx context.Context) error {
@@ -189,8 +212,10 @@ func (s *server) becomeReady(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+	info := Info{URL: s.publisher.reach.join.URL(), Kubeconfig: s.opts.DataDir.AdminKubeconfig()}
+	s.enforceLimits()
 	s.api.Open()
 	s.ready.Store(true)
-	s.opts.Ready(Info{URL: s.publisher.reach.join.URL(), Kubeconfig: s.opts.DataDir.AdminKubeconfig()})
+	s.opts.Ready(info)
 	return nil
 }

@@ -33,3 +33,7 @@ const (
 // AddressIsLocal is "true" on the cluster-info ConfigMap when its address works
 // only on the hub's own machine, or in its container or cluster.
 const AddressIsLocal = Prefix + "address-is-local"
+
+// RotationClaim is the cluster claim in which an agent confirms, during a CA
+// rotation, that it no longer needs the old CAs. Its value names the new client CA.
+const RotationClaim = "ca-rotation.multicluster-controlplane.open-cluster-management.io"

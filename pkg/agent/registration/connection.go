@@ -44,13 +44,16 @@ type connection struct {
 	broken signal
 	// doubtful is raised when a request is forbidden or times out.
 	doubtful signal
+	// announced is raised when announcement, the hub's word on its CAs, changes.
+	announced    signal
+	announcement atomic.Pointer[string]
 
 	transport http.RoundTripper
 	dialer    *connrotation.Dialer
 }
 
 func connect(config *rest.Config) (*connection, error) {
-	c := &connection{broken: newSignal(), doubtful: newSignal()}
+	c := &connection{broken: newSignal(), doubtful: newSignal(), announced: newSignal()}
 	c.dialer = connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)
 	config = rest.CopyConfig(config)
 	config.DisableCompression = true // a compressed watch costs the hub a compressor for as long as it lasts
@@ -96,6 +99,7 @@ func (c *connection) RoundTrip(request *http.Request) (*http.Response, error) {
 		c.noteFailure(request.Context())
 		return nil, err
 	}
+	c.noteAnnouncement(response)
 	switch response.StatusCode {
 	case http.StatusUnauthorized:
 		c.broken.raise()

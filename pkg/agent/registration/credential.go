@@ -61,6 +61,8 @@ type record struct {
 	// IssuedAt is when the certificate arrived. Signers backdate its own start.
 	IssuedAt time.Time `json:"issuedAt,omitzero"`
 	Renewed  bool      `json:"renewed,omitempty"`
+	// Lineage holds the pins of the hub's server CAs, past and present, once it has rotated them.
+	Lineage []string `json:"lineage,omitempty"`
 	// Status is the last one reported, for tools that can read only the spoke.
 	Status Status `json:"status,omitzero"`
 }

@@ -162,7 +162,7 @@ func (r *Registrar) step(ctx context.Context) error {
 		r.loaded = true
 	}
 	held := r.keeper.get()
-	inv := r.config.Bootstrap.read(held.hub)
+	inv := held.updated(r.config.Bootstrap.read(held.hub))
 	joined := held.certificate() != nil
 	if inv.hub.Server == "" && r.config.Bootstrap.Kubeconfig == "" {
 		return fatalError{errors.New("this agent has not joined a hub: give --hub, --token and --ca-hash as 'controlplane token create' prints them, or --bootstrap-kubeconfig")}

@@ -14,7 +14,12 @@ func (s *session) renewCertificate(ctx context.Context) {
 	certificate := held.certificate()
 	// Short pauses follow the wall clock across a suspended machine.
 	for due := renewalTime(certificate, held.IssuedAt).Round(0); time.Now().Before(due) && ctx.Err() == nil; {
-		pause(ctx, min(time.Until(due), time.Minute))
+		select {
+		case <-s.renewalDue:
+			due = time.Time{}
+		case <-time.After(min(time.Until(due), time.Minute)):
+		case <-ctx.Done():
+		}
 	}
 	var failing trouble
 	for ctx.Err() == nil {

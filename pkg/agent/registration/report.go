@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -19,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
 const (
@@ -35,6 +38,8 @@ type findings struct {
 	renewed        bool
 	renewalFailure *string
 	namespaces     map[string]metav1.Condition
+	// rotationFollowed names the CA rotation under way, if the agent is through it.
+	rotationFollowed string
 }
 
 // report keeps the ManagedCluster's status true, and writes only changes.
@@ -60,6 +65,7 @@ func (s *session) reportOnce(ctx context.Context) error {
 	if cluster == nil || !s.leaseHeld.Load() || !found.spoke.probed {
 		return nil
 	}
+	found.rotationFollowed = s.rotationFollowed()
 	if namespaces := s.namespaces.Load(); namespaces != nil {
 		found.namespaces = *namespaces
 	}
@@ -165,6 +171,9 @@ func (f findings) applyTo(cluster *clusterv1.ManagedCluster) {
 	}
 	if f.spoke.claims != nil {
 		status.ClusterClaims = f.spoke.claims
+		if f.rotationFollowed != "" {
+			status.ClusterClaims = append(slices.Clip(f.spoke.claims), clusterv1.ManagedClusterClaim{Name: wire.RotationClaim, Value: f.rotationFollowed})
+		}
 	}
 	for i := range status.ManagedNamespaces {
 		entry := &status.ManagedNamespaces[i]

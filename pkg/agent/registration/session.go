@@ -23,7 +23,7 @@ type session struct {
 	name     string
 	informer cache.SharedIndexInformer
 
-	leaseDue, reportDue, namespacesDue, renewed signal
+	leaseDue, reportDue, namespacesDue, renewalDue, renewed signal
 
 	// leaseHeld is false until the lease is renewed, and while that fails. The
 	// agent must not claim to be available then, or it would fight the hub.
@@ -39,12 +39,12 @@ func newSession(r *Registrar, conn *connection, hub hubEntry) *session {
 	return &session{
 		Registrar: r, conn: conn, hub: hub, name: name,
 		informer: cache.NewSharedIndexInformer(source, &clusterv1.ManagedCluster{}, 0, nil),
-		leaseDue: newSignal(), reportDue: r.inventory.changed, namespacesDue: newSignal(), renewed: newSignal(),
+		leaseDue: newSignal(), reportDue: r.inventory.changed, namespacesDue: newSignal(), renewalDue: newSignal(), renewed: newSignal(),
 	}
 }
 
 // run returns when the session is over, and tells whether that is because the
-// certificate was renewed. While draining, only the works are within reach.
+// certificate or the trust was renewed. While draining, only the works are within reach.
 func (s *session) run(ctx context.Context, draining bool) (renewed bool) {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -65,7 +65,7 @@ func (s *session) run(ctx context.Context, draining bool) (renewed bool) {
 	running.Go(func() { s.informer.RunWithContext(ctx) })
 	running.Go(func() { s.config.Delivery.Follow(ctx, s.conn.config, s.informer) })
 	if !draining {
-		for _, duty := range []func(context.Context){s.holdLease, s.report, s.manageNamespaces, s.renewCertificate} {
+		for _, duty := range []func(context.Context){s.holdLease, s.report, s.manageNamespaces, s.renewCertificate, s.followAuthorities} {
 			running.Go(func() {
 				if cache.WaitFor(ctx, "", s.informer.HasSyncedChecker()) {
 					duty(ctx)

@@ -17,7 +17,10 @@ import (
 	"k8s.io/kubernetes/cmd/kubeadm/app/util/pubkeypin"
 )
 
-const maxClusterInfoSize = 1 << 20
+const (
+	clusterInfoPath    = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	maxClusterInfoSize = 1 << 20
+)
 
 // trust finds the CA with the pinned key among those that the server offers.
 // That exchange is unverified and carries no credential; every later
@@ -54,7 +57,7 @@ func pinned(certificates []*x509.Certificate, pin string) []*x509.Certificate {
 func offeredCertificates(ctx context.Context, hubURL string) ([]*x509.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
-	address := strings.TrimSuffix(hubURL, "/") + "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	address := strings.TrimSuffix(hubURL, "/") + clusterInfoPath
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err

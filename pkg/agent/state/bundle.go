@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -63,6 +64,11 @@ func (b SecretBundle) String() string { return "secret " + b.Namespace + "/" + b
 
 // Bundle returns the bundle that is kept under key.
 func (d *Dir) Bundle(key string) Bundle { return dirBundle{dir: d, key: key} }
+
+// PeekBundle returns a bundle to Load from a directory that an agent may be using.
+func PeekBundle(path, key string) Bundle {
+	return dirBundle{dir: &Dir{entries: filepath.Join(path, entriesDir)}, key: key}
+}
 
 type dirBundle struct {
 	dir *Dir

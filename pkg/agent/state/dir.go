@@ -17,6 +17,8 @@ import (
 	"github.com/google/renameio/v2"
 )
 
+const entriesDir = "entries"
+
 // Dir is a Store in a directory that only its owner can read. Each entry is a
 // file: the quoted key on the first line, then the value.
 type Dir struct {
@@ -29,7 +31,7 @@ type Dir struct {
 // agents out of it until Close.
 func OpenDir(path string) (*Dir, error) {
 	d := &Dir{
-		entries: filepath.Join(path, "entries"),
+		entries: filepath.Join(path, entriesDir),
 		scratch: filepath.Join(path, "entries.tmp"),
 		lock:    flock.New(filepath.Join(path, "agent.lock"), flock.SetPermissions(0o600)),
 	}

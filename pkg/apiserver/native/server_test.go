@@ -50,7 +50,7 @@ func startServer(t *testing.T, definitions []*apiextensionsv1.CustomResourceDefi
 	t.Helper()
 	logging.Setup(io.Discard, 0)
 	ctx := context.Background()
-	database, err := etcd.StartEmbedded(ctx, t.TempDir())
+	database, err := etcd.StartEmbedded(ctx, etcd.Embedded{Dir: t.TempDir()})
 	must(t, err)
 	t.Cleanup(database.Close)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -8,8 +8,6 @@ package registration
 
 import (
 	"context"
-	"crypto"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"time"
@@ -33,6 +31,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
+	"github.com/multicluster-controlplane/controlplane/pkg/pki"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
@@ -49,9 +48,8 @@ const (
 
 // Options configures the controller.
 type Options struct {
-	// CA and CAKey sign the certificates of agents.
-	CA    *x509.Certificate
-	CAKey crypto.Signer
+	// Authority returns the CA that signs the certificates of agents now.
+	Authority func() pki.Pair
 	// CertificateLifetime is the longest life of such a certificate.
 	CertificateLifetime time.Duration
 	// AutoApprovedUsers may add new clusters with no administrator.
@@ -71,7 +69,7 @@ type reconciler struct {
 // Setup adds the controller to the manager, whose cache must have the index of
 // standing.IndexRequests.
 func Setup(_ context.Context, mgr manager.Manager, opts Options) error {
-	if opts.CA == nil || opts.CAKey == nil {
+	if opts.Authority == nil {
 		return errors.New("registration needs a certificate authority")
 	}
 	if opts.CertificateLifetime <= 0 {

@@ -21,6 +21,7 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
+	"github.com/multicluster-controlplane/controlplane/pkg/pki"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
@@ -174,7 +175,7 @@ func TestSignBoundsTheLifetime(t *testing.T) {
 	key := newKey(t)
 	ca, err := cert.NewSelfSignedCACert(cert.Config{CommonName: "ca", NotBefore: start.Add(-time.Hour)}, key)
 	must(t, err)
-	opts, request := Options{CA: ca, CAKey: key, CertificateLifetime: 24 * time.Hour}, newCandidate(t, 0, "a").AgentRequest
+	opts, request := Options{Authority: func() pki.Pair { return pki.Pair{Chain: pki.Certificates{ca}, Key: key} }, CertificateLifetime: 24 * time.Hour}, newCandidate(t, 0, "a").AgentRequest
 	roots := x509.NewCertPool()
 	roots.AddCert(ca)
 	for _, test := range []struct {

@@ -19,9 +19,10 @@ const maxBackdate = 5 * time.Minute
 // sign returns the agent's certificate in PEM. It takes only the key and the
 // checked names from the request.
 func (o Options) sign(request identity.AgentRequest, binding identity.Binding, expirationSeconds *int32, now time.Time) ([]byte, error) {
-	lifetime := min(o.CertificateLifetime, o.CA.NotAfter.Sub(now))
+	authority := o.Authority()
+	lifetime := min(o.CertificateLifetime, authority.Cert().NotAfter.Sub(now))
 	if lifetime <= 0 {
-		return nil, fmt.Errorf("the hub's certificate authority expired on %s", o.CA.NotAfter.Format(time.DateOnly))
+		return nil, fmt.Errorf("the hub's certificate authority expired on %s", authority.Cert().NotAfter.Format(time.DateOnly))
 	}
 	if expirationSeconds != nil {
 		lifetime = min(lifetime, time.Duration(*expirationSeconds)*time.Second)
@@ -39,7 +40,7 @@ func (o Options) sign(request identity.AgentRequest, binding identity.Binding, e
 	if _, isRSA := request.PublicKey.(*rsa.PublicKey); isRSA {
 		template.KeyUsage |= x509.KeyUsageKeyEncipherment
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, o.CA, request.PublicKey, o.CAKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, authority.Cert(), request.PublicKey, authority.Key)
 	if err != nil {
 		return nil, fmt.Errorf("sign: %w", err)
 	}
