@@ -112,10 +112,12 @@ func (s *session) watchSynced() {
 // watchTheRest opens the watches that only an accepted cluster may have.
 func (s *session) watchTheRest(ctx context.Context) {
 	addOnsPath := "/apis/addon.open-cluster-management.io/" + s.fleet.addOnVersion + "/namespaces/" + s.name + "/managedclusteraddons"
-	follow(ctx, s, jsonSource[header]("add-ons", addOnsPath), nil)
-	follow(ctx, s, requestSource(s.name), nil)
+	follow(ctx, s, jsonSource[header]("add-ons", addOnsPath), ignore)
+	follow(ctx, s, requestSource(s.name), ignore)
 	follow(ctx, s, jsonSource[work]("works", s.worksPath()), s.advanceWork)
 }
+
+func ignore[T watched](context.Context, watch.EventType, *T) error { return nil }
 
 // follow keeps one of the session's watches open.
 func follow[T watched](ctx context.Context, s *session, from source[T], handle func(context.Context, watch.EventType, *T) error) {

@@ -118,10 +118,10 @@ func (c *cluster) takeCertificate(_ context.Context, change watch.EventType, csr
 		return nil
 	case change == watch.Deleted:
 		return errors.New("the request was deleted")
-	case len(csr.status.Certificate) == 0:
+	case len(csr.certificate) == 0:
 		return nil
 	}
-	chain, err := certutil.ParseCertsPEM(csr.status.Certificate)
+	chain, err := certutil.ParseCertsPEM(csr.certificate)
 	if err != nil {
 		return fmt.Errorf("read the certificate: %w", err)
 	}

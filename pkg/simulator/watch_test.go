@@ -33,15 +33,19 @@ func TestWatchGoesOnFromTheRightPlace(t *testing.T) {
 		{"from 8", http.StatusTooManyRequests, failure(429, "TooManyRequests")},
 		{"from 8", http.StatusOK, `{"type":"ERROR","object":` + failure(410, "Expired") + `}`},
 		{"list", http.StatusUnprocessableEntity, failure(422, "Invalid")}, // a hub with no streaming lists
-		{"from ", http.StatusOK, ""},
+		{"plain list", http.StatusOK, `{"metadata":{"resourceVersion":"11"},"items":[{"metadata":{"resourceVersion":"10"}}]}`},
+		{"from 11", http.StatusGone, failure(410, "Expired")},
 		{"list", http.StatusOK, `{"type":"ERROR","object":` + failure(500, "InternalError") + `}`}, // one with an old etcd
-		{"from ", http.StatusOK, objectEvent(watch.Deleted, "9")},
+		{"plain list", http.StatusOK, `{"metadata":{"resourceVersion":"12"}}`},
+		{"from 12", http.StatusOK, objectEvent(watch.Deleted, "13")},
 	}
 	asked := make(chan string, len(steps))
 	hub := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		step := steps[len(asked)]
 		if query := r.URL.Query(); query.Get("sendInitialEvents") == "true" {
 			asked <- "list" + query.Get("resourceVersion")
+		} else if !query.Has("watch") {
+			asked <- "plain list"
 		} else {
 			asked <- "from " + query.Get("resourceVersion")
 		}
@@ -76,7 +80,7 @@ func TestWatchGoesOnFromTheRightPlace(t *testing.T) {
 	if err := w.run(t.Context()); !errors.Is(err, errRemoved) {
 		t.Fatalf("the watch ended with %v", err)
 	}
-	if diff := cmp.Diff([]string{"5", "5", "synced", "8", "9"}, seen); diff != "" {
+	if diff := cmp.Diff([]string{"5", "5", "synced", "8", "10", "13"}, seen); diff != "" {
 		t.Error(diff)
 	}
 	for i, step := range steps {

@@ -36,7 +36,7 @@ func main() {
 	log.SetFlags(log.Ltime)
 	logging.Setup(os.Stderr, 0)
 	// The fleet shares the cores with the hub: spend memory rather than CPU.
-	debug.SetGCPercent(300)
+	debug.SetGCPercent(200)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 
