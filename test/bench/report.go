@@ -149,8 +149,11 @@ func (r report) writeNotes(out *strings.Builder, hub string, rows []measurement)
 		notes := slices.Clone(m.notes)
 		if m.row == rowJoin || m.row == rowIdle || m.row == rowHold {
 			size := float64(r.clusters)
-			grown := m.values[anonymous] - find(rows, rowEmpty).values[anonymous]
-			notes = append(notes, fmt.Sprintf("per cluster, %s of CPU and %.0f KiB of anonymous memory", cpu.format(m.values[cpu]/size), grown/size/1024))
+			note := "per cluster, " + cpu.format(m.values[cpu]/size) + " of CPU"
+			if empty, measured := find(rows, rowEmpty).values[anonymous]; measured {
+				note += fmt.Sprintf(" and %.0f KiB more anonymous memory than when empty", (m.values[anonymous]-empty)/size/1024)
+			}
+			notes = append(notes, note)
 		}
 		if m.row == rowHold || i == len(rows)-1 {
 			notes = append(notes, "peak RSS so far "+m.cell(peak))
