@@ -27,7 +27,8 @@ type delivery struct {
 	crdsInstalled chan struct{}
 	// engines offers the running engine to Follow.
 	engines chan runningEngine
-	// metrics are those of the latest engine.
+	// latest is the last engine that was started, and metrics are its own.
+	latest  atomic.Pointer[work.Engine]
 	metrics atomic.Pointer[prometheus.Registry]
 
 	mu      sync.Mutex
@@ -81,6 +82,7 @@ func (d *delivery) Enforce(ctx context.Context, identity registration.Identity) 
 		if err != nil {
 			return err
 		}
+		d.latest.Store(engine)
 		d.metrics.Store(metrics)
 		result, stopped := make(chan error), make(chan struct{})
 		defer close(stopped)
@@ -151,5 +153,8 @@ func (d *delivery) setFailure(err error) {
 func (d *delivery) ready() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if engine := d.latest.Load(); d.failure == nil && engine != nil {
+		return engine.Ready()
+	}
 	return d.failure
 }

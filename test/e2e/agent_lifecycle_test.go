@@ -281,3 +281,18 @@ func TestAgentTurnsAvailableAgainAfterAPartition(t *testing.T) {
 		return harness.Contains(hub.Kubectl(t, "-n", name, "get", "events", "--field-selector", "reason=Available"), "API server answers")
 	})
 }
+
+func TestAgentIsNotReadyWithDamagedState(t *testing.T) {
+	hub, spoke, name := harness.SharedHub(t), harness.SharedSpoke(t, 0), harness.Name("damaged")
+	agent := startProbedAgent(t, spoke, name, hub.JoinFlags(t, "--auto-approve")...)
+	agent.waitReady(t)
+	harness.CLI(t, agent.Args...).Run(t).Fails(t, "another agent is using the state directory")
+
+	agent.Stop(t)
+	damaged := filepath.Join(agent.StateDir, "entries", strings.Repeat("0", 32))
+	harness.Must(t, os.WriteFile(damaged, []byte("junk"), 0o600))
+	agent.Start(t)
+	agent.waitRefusal(t, damaged+" is damaged")
+	harness.Must(t, os.Remove(damaged))
+	agent.waitReady(t)
+}
