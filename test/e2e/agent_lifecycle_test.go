@@ -12,6 +12,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -127,7 +128,9 @@ func TestAgentRenewsItsCertificateWhileRunning(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: "admin"}},
 	})
-	hub.API = hub.As(t, clientcmdapi.AuthInfo{Token: hub.Kubectl(t, "create", "token", "admin")})
+	admin, err := hub.Clientset.CoreV1().ServiceAccounts("default").CreateToken(t.Context(), "admin", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	harness.Must(t, err)
+	hub.API = hub.As(t, clientcmdapi.AuthInfo{Token: admin.Status.Token})
 	flags := hub.JoinFlags(t, "--auto-approve")
 	agent := startProbedAgent(t, spoke, name, flags...)
 	agent.waitReady(t)
