@@ -29,9 +29,7 @@ const (
 
 	// deletionSlack is what an object may gain on its way out: a timestamp, conditions.
 	deletionSlack = 2 << 10
-	// diskCheckPeriod and diskCheckBytes bound how stale the free space is.
-	diskCheckPeriod, diskCheckBytes = 100 * time.Millisecond, 1 << 20
-	carePeriod                      = time.Minute
+	carePeriod    = time.Minute
 	// markKey lies outside the hub's prefix, so no backup has it.
 	markKey = "controlplane-space"
 )
@@ -56,10 +54,8 @@ type Space struct {
 	limits  atomic.Pointer[Limits]
 
 	// written counts bytes; a deletion counts as one.
-	written                    atomic.Int64
-	free                       atomic.Int64
-	checkedAt, checkedAtWrites atomic.Int64
-	full                       atomic.Bool
+	written atomic.Int64
+	full    atomic.Bool
 	// dumps counts readers of an old revision, which a compaction would cut off.
 	dumps atomic.Int32
 
@@ -133,14 +129,8 @@ func (s *Space) Usage(ctx context.Context) Usage {
 }
 
 func (s *Space) measure() Usage {
-	now, written := time.Now().UnixNano(), s.written.Load()
-	if age := time.Duration(now - s.checkedAt.Load()); age > diskCheckPeriod || age < 0 || written-s.checkedAtWrites.Load() > diskCheckBytes {
-		s.free.Store(s.reserve.releaseIfLow())
-		s.checkedAt.Store(now)
-		s.checkedAtWrites.Store(written)
-	}
 	backend := s.server.Backend()
-	usage := Usage{Used: backend.SizeInUse(), Size: backend.Size(), Quota: s.limits.Load().Quota, DiskFree: s.free.Load()}
+	usage := Usage{Used: backend.SizeInUse(), Size: backend.Size(), Quota: s.limits.Load().Quota, DiskFree: s.reserve.releaseIfLow()}
 	switch {
 	case usage.DiskFree < lowDisk:
 		usage.Pressure = DiskFull
