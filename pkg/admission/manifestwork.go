@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	workv1 "open-cluster-management.io/api/work/v1"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
@@ -77,6 +78,8 @@ func validateManifests(manifests []workv1.Manifest) error {
 		switch {
 		case err != nil:
 			return fmt.Errorf("manifests[%d] is not a Kubernetes object: %w", i, err)
+		case limits.TooDeep(manifest.Raw):
+			return fmt.Errorf("manifests[%d] nests deeper than the limit of %d levels: flatten it", i, limits.MaxNesting)
 		case object.Kind == "" || object.APIVersion == "":
 			return fmt.Errorf("manifests[%d]: apiVersion and kind must be set", i)
 		case object.Metadata.GenerateName != "":

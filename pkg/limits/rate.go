@@ -1,4 +1,4 @@
-// Package limits keeps one agent or one token from using up what the fleet shares.
+// Package limits keeps one agent, token or manifest from using up what the fleet shares.
 package limits
 
 import (
