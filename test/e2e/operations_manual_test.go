@@ -1,0 +1,53 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/multicluster-controlplane/controlplane/test/harness"
+)
+
+// TestOperationsManualWorks runs every shell block of the two pages, in order,
+// against one hub with one cluster. A server that a block starts is stopped once it is ready.
+func TestOperationsManualWorks(t *testing.T) {
+	hub, spoke, dir := harness.StartHub(t), harness.SharedSpoke(t, 0), t.TempDir()
+	namespace := harness.Name("agent")
+	hub.Join(t, spoke, "edge-1", "--state-dir=", "--namespace", namespace)
+	opsBeatEvery(t, hub.API, "edge-1", 2)
+	harness.Must(t, os.Symlink(spoke.Kubeconfig, filepath.Join(dir, "edge-1.kubeconfig")))
+	harness.Must(t, os.Symlink(harness.Binary(t), filepath.Join(dir, "controlplane")))
+	harness.Must(t, os.Symlink(harness.Kubectl.Path(t), filepath.Join(dir, "kubectl")))
+	external := strings.TrimPrefix(serverStartEtcd(t, 1).flag(t, "/manual"), "--controlplane-config-dir=")
+	harness.Must(t, os.Symlink(external, filepath.Join(dir, "config")))
+	env := []string{"KUBECONFIG=" + hub.Kubeconfig, "PATH=" + dir + string(os.PathListSeparator) + os.Getenv("PATH")}
+
+	for _, page := range []string{"operations.md", "security.md"} {
+		text, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", page))
+		harness.Must(t, err)
+		blocks := regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(text), -1)
+		if len(blocks) == 0 {
+			t.Fatalf("%s has no commands", page)
+		}
+		for _, block := range blocks {
+			for line := range strings.Lines(block[1]) {
+				line = strings.TrimSpace(line)
+				switch {
+				case strings.HasPrefix(line, "controlplane server"):
+					port := strconv.Itoa(harness.FreePort(t))
+					server := harness.Command{Path: "sh", Args: []string{"-c", "exec " + line + " --bind-address 127.0.0.1 --port " + port}, Env: env, Dir: dir}.Start(t, line)
+					server.WaitLog(t, "The hub is ready")
+					server.Stop(t)
+				case strings.Contains(line, "--finish"):
+					opsWaitDependents(t, hub)
+					fallthrough
+				default:
+					harness.Command{Path: "sh", Args: []string{"-ec", line}, Env: env, Dir: dir}.Run(t).OK(t)
+				}
+			}
+		}
+	}
+}
