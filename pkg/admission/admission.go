@@ -8,6 +8,8 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -76,6 +78,8 @@ func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admissi
 		switch r.target() {
 		case target{coordinationv1.GroupName, "leases", ""}:
 			return confineLease(r)
+		case target{corev1.GroupName, "events", ""}, target{eventsv1.GroupName, "events", ""}:
+			return confineEvent(r)
 		case target{clusterv1.GroupName, "managedclusters", ""}, target{clusterv1.GroupName, "managedclusters", "status"}:
 			return typed(ctx, r, confineCluster)
 		case target{workv1.GroupName, "manifestworks", ""}:

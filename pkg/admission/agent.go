@@ -87,6 +87,15 @@ func confineLease(r request) error {
 	return nil
 }
 
+// confineEvent does the same for events.
+func confineEvent(r request) error {
+	event, err := metadataOf(r.GetObject())
+	if err == nil && len(event.GetFinalizers()) > 0 {
+		return r.forbidden("an agent may not give an event finalizers")
+	}
+	return err
+}
+
 // changedMetadata names a part of the metadata that differs, if any.
 func changedMetadata(object, old metav1.Object, ownFinalizers ...string) string {
 	foreign := func(o metav1.Object) []string {

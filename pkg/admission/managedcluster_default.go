@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/generic/registry"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -22,7 +24,8 @@ import (
 // own: the set label, the finalizers and the first taint.
 func defaultCluster(_ context.Context, r request, cluster, old *clusterv1.ManagedCluster) error {
 	if old != nil && cluster.ResourceVersion != "" && cluster.ResourceVersion != old.ResourceVersion {
-		return nil // The write is stale; storage will answer with a conflict.
+		// Storage would let a version through that differs only in its spelling.
+		return apierrors.NewConflict(r.GetResource().GroupResource(), cluster.Name, errors.New(registry.OptimisticLockErrorMsg))
 	}
 	if cluster.Labels[clusterv1beta2.ClusterSetLabel] == "" {
 		metav1.SetMetaDataLabel(&cluster.ObjectMeta, clusterv1beta2.ClusterSetLabel, membership.DefaultSet)

@@ -103,6 +103,10 @@ func TestRegistrationAgentChangesOnlyItsOwnFields(t *testing.T) {
 
 	lease := agent.Lease()
 	refused("the lease's finalizers", lease, false, func() { lease.Finalizers = []string{"example.com/stay"} })
+	event := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "note"}, InvolvedObject: corev1.ObjectReference{Namespace: agent.Cluster}}
+	agent.Create(t, event)
+	event.Finalizers = []string{"example.com/stay"}
+	registrationWantError(t, agent.Client.Update(ctx, event), apierrors.IsForbidden, "an agent may not")
 
 	work := registrationWork(agent.Cluster, "app")
 	work.Finalizers = []string{"example.com/theirs"}

@@ -10,11 +10,13 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 	"github.com/multicluster-controlplane/controlplane/test/harness"
 )
 
@@ -58,6 +60,35 @@ func TestRegistrationSecondJoinerIsHeld(t *testing.T) {
 			second.Renew(t).Heartbeat(t, time.Now())
 			registrationWaitRefused(t, first, apierrors.IsUnauthorized)
 			registrationWaitRefused(t, renewed, apierrors.IsUnauthorized)
+		})
+	}
+}
+
+func TestRegistrationNoEditChangesWhoIsEnrolled(t *testing.T) {
+	hub := harness.SharedHub(t)
+	for name, edit := range map[string]func(cluster *unstructured.Unstructured){
+		"a padded resource version": func(cluster *unstructured.Unstructured) {
+			cluster.SetResourceVersion("0" + cluster.GetResourceVersion())
+		},
+		"a status that overflows its type": func(cluster *unstructured.Unstructured) {
+			cluster.Object["status"] = map[string]any{"conditions": []any{map[string]any{"observedGeneration": 1e19}}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			agent := hub.Enroll(t, harness.Name("edited"))
+			registrationWantTaints(t, hub, agent)
+			cluster := &unstructured.Unstructured{}
+			cluster.SetGroupVersionKind(clusterv1.SchemeGroupVersion.WithKind("ManagedCluster"))
+			harness.Must(t, hub.Client.Get(t.Context(), client.ObjectKey{Name: agent.Cluster}, cluster))
+			cluster.SetAnnotations(map[string]string{standing.EnrollmentAnnotation: "another"})
+			edit(cluster)
+			outcome := hub.Client.Update(t.Context(), cluster)
+
+			stored := agent.ManagedCluster()
+			harness.Must(t, hub.Get(t, stored))
+			if enrolled := stored.Annotations[standing.EnrollmentAnnotation]; enrolled != string(agent.Request.UID) {
+				t.Errorf("the edit (%v) enrolled %q", outcome, enrolled)
+			}
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 )
@@ -72,8 +73,15 @@ func (t typedAdmission) Admit(ctx context.Context, request admission.Attributes,
 	}
 	view, r := t.view(request)
 	target, native := request.GetObject().(*Object)
-	if !native || !r.Serves(view.object) {
+	if !native {
 		return mutator.Admit(ctx, view, o)
+	}
+	// The section at fault may be one that this write drops, so the write may yet succeed.
+	if parsed, ok := view.object.(*unstructured.Unstructured); ok {
+		if err := mutator.Admit(ctx, view, o); err != nil {
+			return err
+		}
+		return scheme{resource: r}.fill(target, parsed)
 	}
 	before := reflect.ValueOf(view.object).Elem()
 	view.object = view.object.DeepCopyObject()

@@ -75,16 +75,23 @@ func (s scheme) ConvertToVersion(in runtime.Object, target runtime.GroupVersione
 	case *Object, *List:
 		return in, nil
 	case *unstructured.Unstructured: // the result of a server-side apply
-		text, err := in.MarshalJSON()
-		if err != nil {
-			return nil, err
-		}
 		object := &Object{}
-		err = object.UnmarshalJSON(text)
-		s.Default(object)
-		return object, err
+		return object, s.fill(object, in)
 	}
 	return nil, fmt.Errorf("cannot convert a %T to %s", in, s.resource.kind)
+}
+
+// fill gives object the content of parsed, pruned and defaulted.
+func (s scheme) fill(object *Object, parsed *unstructured.Unstructured) error {
+	text, err := parsed.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	if err := object.UnmarshalJSON(text); err != nil {
+		return err
+	}
+	s.Default(object)
+	return nil
 }
 
 func (s scheme) ConvertFieldLabel(_ schema.GroupVersionKind, label, value string) (string, string, error) {
