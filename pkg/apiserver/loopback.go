@@ -46,14 +46,13 @@ func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, er
 	if request.Body == nil {
 		request.Body = http.NoBody
 	}
+	var aborted atomic.Bool
 	serve := func(w http.ResponseWriter) {
 		defer cancel()
 		defer func() {
 			_ = request.Body.Close()
-			// A handler gives up on a response by panicking, as it may under net/http.
-			if reason := recover(); reason != nil && reason != http.ErrAbortHandler { //nolint:errorlint // a panic value
-				panic(reason)
-			}
+			// As under net/http, a panic ends its request and not the process. The server's filters log it.
+			aborted.Store(recover() != nil)
 		}()
 		(*handler).ServeHTTP(w, request)
 	}
@@ -83,6 +82,9 @@ func (t *handlerTransport) RoundTrip(outgoing *http.Request) (*http.Response, er
 	}
 	if err := caller.Err(); err != nil {
 		return nil, err
+	}
+	if aborted.Load() {
+		return nil, errors.New("the API server aborted the request")
 	}
 	return w.response(outgoing, body), nil
 }
