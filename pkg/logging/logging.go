@@ -85,7 +85,10 @@ func harmless(record slog.Record) bool {
 		}
 	}
 	// A caller that has gone away; the libraries flatten these errors into text.
-	departures := []string{context.Canceled.Error(), http.ErrHandlerTimeout.Error(), io.ErrClosedPipe.Error(), "client disconnected", "http2: stream closed"}
+	departures := []string{
+		"timed out waiting for dependency graph builder sync", // a stop just after the start; a real cause is logged by its informer
+		context.Canceled.Error(), http.ErrHandlerTimeout.Error(), io.ErrClosedPipe.Error(), "client disconnected", "http2: stream closed",
+	}
 	departed := false
 	record.Attrs(func(attr slog.Attr) bool {
 		if err, ok := attr.Value.Any().(error); ok {
