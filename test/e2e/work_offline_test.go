@@ -169,3 +169,26 @@ func TestWorkEvictionIsOptIn(t *testing.T) {
 	s.absent(t, configMap)
 	s.expectRetained(t, workFalse)
 }
+
+func TestWorkSurvivesAnOutageOfTheSpoke(t *testing.T) {
+	t.Parallel()
+	hub, spoke := harness.SharedHub(t), harness.StartSpoke(t)
+	s := &workSite{hub: hub, spoke: spoke, agent: hub.Join(t, spoke, harness.Name("c")), namespace: spoke.Namespace(t)}
+	watched, edited, deleted := s.deliver(t, "", workConfigMap("watched", "{a: b}")), s.deliver(t, "", workConfigMap("edited", "{a: one}")), s.deliver(t, "", workConfigMap("deleted", "{}"))
+
+	spoke.APIServer.Kill(t)
+	s.edit(t, edited, "", workConfigMap("edited", "{a: two}"))
+	harness.Must(t, hub.Client.Delete(t.Context(), deleted))
+	s.expect(t, edited, "Applied", workFalse, "connection refused")
+	s.expect(t, deleted, "Deleting", workTrue, "connection refused")
+	s.expect(t, watched, "Applied", workTrue)
+
+	spoke.APIServer.Start(t)
+	spoke.APIServer.Await(t, "a ready spoke", spoke.Ready)
+	s.setData(t, "watched", "a", "local")
+	s.expectData(t, "watched", "{a: b}")
+	s.expect(t, watched, "Available", workTrue)
+	s.expect(t, edited, "Ready", workTrue)
+	hub.WaitGone(t, deleted)
+	s.absent(t, s.configMap("deleted"))
+}

@@ -110,6 +110,8 @@ func TestWorkOwnership(t *testing.T) {
 		s.deliver(t, "", c)
 		later := s.send(t, "", workConfigMap("c", "{a: other}"))
 		s.expect(t, later, "Applied", workFalse, "conflict")
+		// A work that has lost has no say against a still later one.
+		s.deliver(t, "", c)
 		s.unchanged(t, s.spoke.API, s.expectData(t, "c", "{a: b}"))
 	})
 
@@ -178,7 +180,7 @@ func TestWorkOwnership(t *testing.T) {
 }
 
 func TestWorkAdmission(t *testing.T) {
-	hub := harness.SharedHub(t)
+	hub := harness.StartHub(t, "--feature-gates=NilExecutorValidating=true")
 	namespace := hub.Namespace(t)
 	s := &workSite{hub: hub, agent: &harness.Agent{Cluster: namespace}, namespace: "default"}
 	refused := func(err error, phrases ...string) {
@@ -222,6 +224,8 @@ subjects: [{kind: User, name: author}]`, "$NS", namespace))
 	author := hub.As(t, user)
 	work := s.work(t, "executor: {subject: {type: ServiceAccount, serviceAccount: {namespace: default, name: granted}}}", c)
 	harness.Eventually(t, "the author's rights", func() error { return author.Client.Create(t.Context(), work) })
+
+	refused(author.Client.Create(t.Context(), s.work(t, "", c)), "system:serviceaccount::klusterlet-work-sa")
 
 	// No cluster has this namespace, and the hub says so.
 	s.expect(t, work, "Ready", metav1.ConditionFalse, "ClusterNotFound", namespace)

@@ -124,6 +124,19 @@ func TestWorkStatus(t *testing.T) {
 		s.expectValues(t, work, 0, "ReadyReplicas=Integer:2 Replicas=Integer:2 AvailableReplicas=Integer:2")
 	})
 
+	site.run(t, "other workloads", func(t *testing.T, s *workSite) {
+		as := func(kind string) string {
+			return strings.NewReplacer("Deployment", kind, "app: web", "app: "+kind).Replace(workDeployment("web:"+kind, ""))
+		}
+		work := s.deliver(t, workOptions("daemonsets.apps", "feedbackRules: [{type: WellKnownStatus}]"), as("StatefulSet"), as("DaemonSet"), workJob("task", ""))
+		broken := corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerConfigError"}}}
+		s.setContainer(t, "web:StatefulSet", broken)
+		s.setContainer(t, "task", broken)
+		s.expectManifest(t, work, 0, "Degraded", workTrue, "pod web-0", "CreateContainerConfigError")
+		s.expectManifest(t, work, 2, "Degraded", workTrue, "CreateContainerConfigError")
+		s.expectValues(t, work, 1, "NumberReady=Integer:0 DesiredNumberScheduled=Integer:0")
+	})
+
 	site.run(t, "JSONPath feedback", func(t *testing.T, s *workSite) {
 		work := s.deliver(t, workOptions("services", `feedbackRules: [{type: JSONPaths, jsonPaths: [
   {name: port, path: '.spec.ports[?(@.name=="a")].port'}, {name: type, path: .spec.type}, {name: early, path: .spec.publishNotReadyAddresses},
@@ -275,6 +288,21 @@ func TestWorkDrift(t *testing.T) {
 		s.expect(t, work, "Drifted", workFalse, "had .spec.template.spec.containers[name=web].image changed")
 		s.same(t, deployment)
 		harness.Must(t, workEqual("state", fmt.Sprintf("%d %d %s %s", deployment.Generation-generation, *deployment.Spec.Replicas, pod.Containers[0].Image, pod.Containers[1].Image), "2 0 sidecar web:1"))
+	})
+
+	site.run(t, "in many namespaces", func(t *testing.T, s *workSite) {
+		var sites []*workSite
+		var manifests []string
+		for range 12 {
+			other := *s
+			other.namespace = s.spoke.Namespace(t)
+			sites, manifests = append(sites, &other), append(manifests, strings.ReplaceAll(workConfigMap("c", "{a: hub}"), "$NS", other.namespace))
+		}
+		s.deliver(t, "", manifests...)
+		for _, other := range sites {
+			other.setData(t, "c", "a", "local")
+			other.expectData(t, "c", "{a: hub}")
+		}
 	})
 
 	site.run(t, "a fight backs off", func(t *testing.T, s *workSite) {

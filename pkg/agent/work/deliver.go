@@ -31,6 +31,11 @@ const (
 	// parallelObjects of one kind and one work are written at a time.
 	parallelObjects = 8
 
+	// failureGrace is how long the first failures of a new spec go unreported.
+	// Some are over by the retry, as when a new namespace still lacks its service
+	// account, and reporting those could halt a rollout.
+	failureGrace = 500 * time.Millisecond
+
 	// spokeTimeout bounds the dealings with one object.
 	spokeTimeout = time.Minute
 )
@@ -43,6 +48,7 @@ type delivery struct {
 
 	// revision is the spec that manifests belongs to.
 	revision  revision
+	renewedAt time.Time
 	manifests []*manifest
 	leftovers leftovers
 	// recheck makes the next pass read every object.
@@ -167,7 +173,9 @@ func (p *pass) enforce(ctx context.Context) error {
 	if err := p.remember(ctx, result); err != nil {
 		return err
 	}
-	p.publish(result)
+	if time.Since(p.renewedAt) > failureGrace || !slices.ContainsFunc(p.manifests, func(m *manifest) bool { return m.failures > 0 && m.failures < 4 }) {
+		p.publish(result)
+	}
 	return p.writeApplied(ctx, p.resources())
 }
 
@@ -178,6 +186,7 @@ func (p *pass) renew() {
 		known[m.id] = m.objectMemory
 	}
 	p.delivery.revision, p.manifests, p.renewed, p.recheck = p.rec.revision, nil, true, true
+	p.renewedAt, p.leftovers.released = time.Now(), nil
 	for i, id := range p.rec.objects {
 		m := newManifest(i, id, known[id])
 		if len(p.rec.Completed) > 0 {

@@ -265,7 +265,7 @@ func (s *session) syncDeleted(ctx context.Context, work *hubWork) error {
 func (s *session) syncMissing(ctx context.Context, name string) error {
 	s.paces.Delete(name)
 	s.ledger.dropOutcome(name)
-	s.reviewRetention()
+	defer s.reviewRetention()
 	err := s.ledger.update(ctx, name, func(old *record) *record {
 		if old == nil || old.Deleting || old.MissingSince != nil {
 			return old

@@ -316,6 +316,9 @@ func (p *pass) write(ctx context.Context, m *manifest, live *unstructured.Unstru
 		return live, shared.conflict
 	}
 	written, err := target.Write(ctx, action)
+	if live != nil && apierrors.IsNotFound(err) { // It was deleted after the read.
+		err = apierrors.NewConflict(m.key.Resource.GroupResource(), m.key.Name, err)
+	}
 	if err != nil {
 		return live, withChanges(err, target)
 	}

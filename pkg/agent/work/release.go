@@ -28,6 +28,8 @@ type leftovers struct {
 	watches   []tracker.Key
 	attempts  int
 	retryAt   time.Time
+	// released spares the objects that are done with a read at each attempt.
+	released sets.Set[workv1.ResourceIdentifier]
 }
 
 func (l *leftovers) due(changes map[tracker.Key]tracker.Change) bool {
@@ -80,7 +82,7 @@ func (p *pass) remove(ctx context.Context) (done bool, err error) {
 // the objects in stay. They come in the reverse of the order of applying.
 func (p *pass) leavers(ctx context.Context, ids []objectID, stay sets.Set[workv1.ResourceIdentifier]) []*leaver {
 	var leavers []*leaver
-	seen := stay.Clone()
+	seen := stay.Union(p.leftovers.released)
 	add := func(l *leaver, match func(kinds.Mapping) bool) {
 		mapping, err := p.mapper.Find(ctx, l.key.Resource.GroupVersion(), match)
 		if l.err = err; err == nil {
@@ -139,9 +141,13 @@ func (p *pass) release(ctx context.Context, leavers []*leaver, keep func(*leaver
 		releaseAll(leavers[custom:])
 	}
 
-	left := leftovers{}
-	for _, l := range slices.DeleteFunc(leavers, func(l *leaver) bool { return l.gone }) {
-		left.any = true
+	left, released := leftovers{}, p.leftovers.released.Clone()
+	for _, l := range leavers {
+		if l.gone {
+			released.Insert(identifierOf(l.key))
+			continue
+		}
+		left.any, left.released = true, released
 		if l.uid != "" {
 			left.resources = append(left.resources, workv1.AppliedManifestResourceMeta{ResourceIdentifier: identifierOf(l.key), Version: l.key.Resource.Version, UID: l.uid})
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -44,14 +45,22 @@ func (p *pass) sharing(ctx context.Context, m *manifest, own *apply.Content) sha
 		return c.Name == self.Name && (c.revision != self.revision || c.ordinal == self.ordinal)
 	})
 	result.claimed = len(claims) > 0
+	strategy, twinSeen := configFor(self.Spec, m.identifier()).UpdateStrategy, false
 	place, _ := slices.BinarySearchFunc(claims, self, claim.precedence)
 	for i, c := range slices.Insert(claims, place, self) {
 		if i == place {
 			result.conflict = contradicts(own)
 			continue
 		}
-		identical := bytes.Equal(c.manifest().Raw, self.manifest().Raw) && len(c.Spec.ManifestConfigs)+len(self.Spec.ManifestConfigs) == 0
-		if identical || c.Complete || p.denied(c) {
+		if c.Complete || p.denied(c) {
+			continue
+		}
+		// Many works may bring the same namespace: that needs no parsing.
+		if bytes.Equal(c.manifest().Raw, self.manifest().Raw) && reflect.DeepEqual(configFor(c.Spec, m.identifier()).UpdateStrategy, strategy) {
+			if i < place && !twinSeen && contradicts(own) == nil {
+				inForce = append(inForce, holder{c, own})
+			}
+			twinSeen = true
 			continue
 		}
 		content, err := contentOf(ctx, c, m.key)
