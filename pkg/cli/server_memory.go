@@ -8,12 +8,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/footprint"
 )
 
-const (
-	startGCPercent = 400
-	// Most of a hub's heap is long-lived state for its clusters, and Go's
-	// default would keep as much again in reserve.
-	servingGCPercent = 60
-)
+const startGCPercent = 400
 
 // paceCollector lets the garbage of starting pile up, and returns the function
 // that ends that. GOGC in the environment wins.
@@ -25,8 +20,8 @@ func paceCollector() (started func()) {
 	return func() {
 		// The first requests are served before the clean-up.
 		time.AfterFunc(500*time.Millisecond, func() {
-			debug.SetGCPercent(servingGCPercent)
 			footprint.Trim()
+			footprint.PaceCollector()
 		})
 	}
 }

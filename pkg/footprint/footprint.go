@@ -1,4 +1,5 @@
-// Package footprint gives back the memory that a process needed only to start.
+// Package footprint keeps a process small: it gives back what only starting
+// needed, and paces the garbage collector.
 package footprint
 
 import "runtime/debug"
