@@ -2,7 +2,9 @@ package apiserver
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"crypto/x509"
+	"fmt"
 	"net/http"
 	"runtime"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	"weak"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 )
 
@@ -45,11 +48,17 @@ func (v *verifiedCertificates) AuthenticateRequest(r *http.Request) (*authentica
 	}
 
 	response, ok, err := v.inner.AuthenticateRequest(r)
-	// Without a valid certificate the caller may still be let in, as anonymous.
-	if ok && response.User.GetName() == certificate.Subject.CommonName {
+	if ok && provedBy(certificate, response.User) {
 		if _, replaced := v.known.Swap(key, verification{*response, trusted}); !replaced {
 			runtime.AddCleanup(certificate, func(key weak.Pointer[x509.Certificate]) { v.known.Delete(key) }, key)
 		}
 	}
 	return response, ok, err
+}
+
+// provedBy reports whether the certificate is what signed the user in. A caller
+// with a worthless one may still get in as anonymous, or by a WebSocket's token.
+func provedBy(certificate *x509.Certificate, caller user.Info) bool {
+	id := fmt.Sprintf("X509SHA256=%x", sha256.Sum256(certificate.Raw))
+	return slices.Contains(caller.GetExtra()[user.CredentialIDKey], id)
 }
