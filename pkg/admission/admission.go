@@ -48,12 +48,12 @@ var (
 // New returns the plugin, which both mutates and validates. The reader is the
 // hub's cache.
 func New(reader client.Reader, authz authorizer.UnconditionalAuthorizer, options Options) admission.Interface {
-	return &plugin{Handler: admission.NewHandler(admission.Create, admission.Update), options: options, reader: reader, authorizer: authz}
+	return &plugin{Handler: admission.NewHandler(admission.Create, admission.Update, admission.Delete), options: options, reader: reader, authorizer: authz}
 }
 
 // Admit implements admission.MutationInterface.
 func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	if _, isAgent := identity.AgentOf(a.GetUserInfo()); isAgent {
+	if _, isAgent := identity.AgentOf(a.GetUserInfo()); isAgent || a.GetOperation() == admission.Delete {
 		return nil
 	}
 	r := request{Attributes: a, options: p.options, reader: p.reader, authorizer: p.authorizer}
@@ -74,6 +74,9 @@ func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.
 // Validate implements admission.ValidationInterface.
 func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	r := request{Attributes: a, options: p.options, reader: p.reader, authorizer: p.authorizer}
+	if a.GetOperation() == admission.Delete {
+		return refuseOrphaningDelete(r)
+	}
 	if _, isAgent := identity.AgentOf(a.GetUserInfo()); isAgent {
 		switch r.target() {
 		case target{coordinationv1.GroupName, "leases", ""}:

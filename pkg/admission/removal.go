@@ -3,8 +3,10 @@ package admission
 import (
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/utils/ptr"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -53,4 +55,24 @@ func refuseWorkForDeletingCluster(ctx context.Context, r request) error {
 		return nil // An add-on runs its pre-delete hook as a new work.
 	}
 	return r.forbidden("the cluster %q is being removed and takes no new works", cluster.Name)
+}
+
+// refuseOrphaningDelete stops a deletion that asks to keep what depends on the
+// object. Workloads hang on no owner reference, and would go all the same.
+func refuseOrphaningDelete(r request) error {
+	options, _ := r.GetOperationOptions().(*metav1.DeleteOptions)
+	if options == nil || ptr.Deref(options.PropagationPolicy, "") != metav1.DeletePropagationOrphan {
+		return nil
+	}
+	const problem = "--cascade=orphan would not keep the workloads"
+	switch r.target() {
+	case target{clusterv1.GroupName, "managedclusters", ""}:
+		return r.forbidden("%s: use 'controlplane remove --keep-workloads'", problem)
+	case target{workv1.GroupName, "manifestworks", ""}:
+		return r.forbidden("%s: set spec.deleteOption.propagationPolicy to Orphan, then delete without the option", problem)
+	case target{workv1.GroupName, "manifestworkreplicasets", ""}:
+		return r.forbidden("%s: set spec.manifestWorkTemplate.deleteOption.propagationPolicy to Orphan, wait for that rollout, then delete without the option", problem)
+	default:
+		return nil
+	}
 }

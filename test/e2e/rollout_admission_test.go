@@ -64,6 +64,22 @@ func TestRolloutTemplateIsCheckedAtAdmission(t *testing.T) {
 	harness.Must(t, unchanged())
 }
 
+func TestRolloutOutlivesADeleteThatAsksToKeepIt(t *testing.T) {
+	t.Parallel()
+	f := newRolloutFleet(t, harness.SharedHub(t), "a")
+	f.deploy("v1")
+	f.waitHas("a=v1")
+	work := f.work("a")
+	for cure, object := range map[string][]string{
+		"spec.manifestWorkTemplate.deleteOption": {"manifestworkreplicaset", "app", "-n", f.namespace},
+		"spec.deleteOption":                      {"manifestwork", work.Name, "-n", work.Namespace},
+		"--keep-workloads":                       {"managedcluster", work.Namespace},
+	} {
+		f.KubectlCommand(t, append([]string{"delete", "--cascade=orphan"}, object...)...).Run(t).Fails(t, "would not keep the workloads", cure)
+	}
+	f.stays("a=v1")
+}
+
 func TestRolloutRefusesBadInputAndAppliesNothing(t *testing.T) {
 	t.Parallel()
 	f := newRolloutFleet(t, harness.SharedHub(t), "a")
