@@ -26,6 +26,12 @@ rbac:
   # Rules, as in a ClusterRole.
   rules: []
 
+# Whether the hub's users can reach this cluster's API through the hub: its
+# administrators with the rights above, others as far as RBAC here names them.
+# `auto` is on unless rbac narrows the rights. `true` lets the agent impersonate
+# any user and group; `false` turns the tunnel off.
+tunnel: auto
+
 # The image that `make image` builds, controlplane:<version>, if empty.
 image: ""
 imagePullPolicy: IfNotPresent

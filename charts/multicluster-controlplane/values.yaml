@@ -14,6 +14,8 @@ autoApprovalBootstrapUsers: ""
 enableSelfManagement: false
 # The UID of the host's kube-system namespace if empty.
 selfManagementClusterName: ""
+# Serve the hosting cluster's API through the hub; its administrators are cluster-admin there.
+selfManagementTunnel: false
 # Let users of the hosting cluster sign in to the hub, under prefixed names.
 enableDelegatingAuthentication: false
 

@@ -16,6 +16,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/work"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
 
 // Config is what an Agent needs.
@@ -31,6 +32,7 @@ type Config struct {
 
 	Registration registration.Options
 	Work         work.Options
+	Tunnel       tunnel.Options
 	// Log defaults to slog's default logger.
 	Log *slog.Logger
 }
@@ -39,6 +41,7 @@ type Config struct {
 type Agent struct {
 	registrar *registration.Registrar
 	delivery  *delivery
+	tunnel    *tunnel.Agent
 	metrics   *prometheus.Registry
 }
 
@@ -53,14 +56,18 @@ func New(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	tunnelEnd, err := tunnel.NewAgent(config.Spoke, config.Tunnel, config.Log)
+	if err != nil {
+		return nil, err
+	}
 	registrar, err := registration.New(registration.Config{
 		Options: config.Registration, Spoke: config.Spoke, CRDsInstalled: delivery.crdsInstalled,
-		HubIdentity: config.HubIdentity, Credential: config.Credential, Delivery: delivery, Log: config.Log,
+		HubIdentity: config.HubIdentity, Credential: config.Credential, Delivery: delivery, Tunnel: tunnelEnd, Log: config.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{registrar: registrar, delivery: delivery}
+	a := &Agent{registrar: registrar, tunnel: tunnelEnd, delivery: delivery}
 	a.metrics = a.newMetrics()
 	return a, nil
 }
@@ -74,6 +81,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	running.Go(func() { a.delivery.installCRDs(ctx) })
+	running.Go(func() { a.tunnel.Run(ctx) })
 	return a.registrar.Run(ctx)
 }
 

@@ -116,6 +116,9 @@ func (b *Base) configure(ctx context.Context, opts options.CompletedOptions, con
 	generic := b.generic
 	generic.MergedResourceConfig = servedResources()
 	generic.AggregatedDiscoveryGroupManager = aggregated.NewResourceManager("apis")
+	if config.Tunnels != nil {
+		generic.RequestInfoResolver = config.Tunnels.RequestInfo(genericapiserver.NewRequestInfoResolver(generic))
+	}
 	longRunning := filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("proxy"))
 	generic.LongRunningFunc = func(r *http.Request, info *request.RequestInfo) bool {
 		return longRunning(r, info) || strings.HasPrefix(r.URL.Path, StreamingPathPrefix)

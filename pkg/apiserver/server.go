@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/apiserver/pkg/server/healthz"
@@ -42,6 +43,14 @@ type Access interface {
 	Filter(http.Handler) http.Handler
 }
 
+// Tunnels serves paths of its own, which stand for subresources.
+type Tunnels interface {
+	// RequestInfo wraps the server's resolver.
+	RequestInfo(request.RequestInfoResolver) request.RequestInfoResolver
+	// Filter runs after that of Access.
+	Filter(http.Handler, authorizer.UnconditionalAuthorizer) http.Handler
+}
+
 // Config is what the hub provides to its API server.
 type Config struct {
 	Listener    net.Listener
@@ -59,6 +68,8 @@ type Config struct {
 	Seeds []client.Object
 
 	Access Access
+	// Tunnels may be nil.
+	Tunnels Tunnels
 	// Native are the custom resources to serve without the CRD handler. What the
 	// users that Untracked picks create, of any kind, gets no managedFields.
 	Native    []*native.Resource
@@ -114,7 +125,11 @@ func (s *Server) build(ctx context.Context, config Config) error {
 		return err
 	}
 	s.generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return s.gate.wrap(offerLeanWatch(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(bindLeanWatch(s.native.wrap(api))), c)))
+		api = bindLeanWatch(s.native.wrap(api))
+		if config.Tunnels != nil {
+			api = config.Tunnels.Filter(api, c.Authorization.Authorizer)
+		}
+		return s.gate.wrap(offerLeanWatch(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(api), c)))
 	}
 	factory, err := s.configure(s.ctx, opts, config)
 	if err != nil {

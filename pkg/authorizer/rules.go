@@ -52,6 +52,8 @@ func agentMay(cluster string, request authorizer.Attributes) bool {
 		return ownName && (reads || verbIn(request, "update"))
 	case target{clusterv1.GroupName, "managedclusters", "status"}:
 		return ownName && edits
+	case target{clusterv1.GroupName, "managedclusters", standing.TunnelSubresource}:
+		return ownName && verbIn(request, "get", "create")
 	case target{certificatesv1.GroupName, csrResource, ""}:
 		// Access reviews carry no selector, so Filter narrows the reads.
 		return reads || verbIn(request, "create")

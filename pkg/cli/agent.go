@@ -22,6 +22,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/footprint"
 	"github.com/multicluster-controlplane/controlplane/pkg/logging"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
 
 // bootstrapFlags name a hub and a token, for agent and join alike.
@@ -97,6 +98,8 @@ To install the agent in a cluster, use 'controlplane join'.`,
 	flags.DurationVar(&options.RefreshPeriod, "cluster-healthcheck-period", registration.DefaultRefreshPeriod, "Time between checks of the cluster's version and managed namespaces")
 	flags.Float32Var(&f.qps, "kube-api-qps", 0, "Requests a second that the agent may send to its cluster (default: no limit)")
 	flags.IntVar(&f.burst, "kube-api-burst", 100, "Requests that may exceed --kube-api-qps for a moment")
+	flags.Var(&f.config.Tunnel.Mode, "tunnel", "Whether the hub's users can reach this cluster's API through the hub; auto: if the agent may do anything here")
+	flags.StringVar(&f.config.Tunnel.HubName, "tunnel-hub-name", tunnel.DefaultHubName, "The hub's part in the names that its users have in this cluster")
 	f.config.Work.AddFlags(flags)
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "Log verbosity")
 	f.upstream.addTo(flags, options)

@@ -46,6 +46,7 @@ the hub's address. The default namespace is ` + install.Name + `.`,
 	flags.StringVar(&f.values.ClusterName, "cluster-name", "", "Name of the cluster on the hub")
 	flags.StringVar(&f.values.Image, "image", install.DefaultImage, "Image of the agent")
 	flags.StringSliceVar(&f.values.RBAC.ClusterRoles, "cluster-role", nil, "ClusterRole that the hub gets in place of cluster-admin; repeatable")
+	flags.Var(&f.values.Tunnel, "tunnel", "Whether the hub's users can reach this cluster's API through the hub; auto: unless --cluster-role is given")
 	flags.StringVar(&f.values.HTTPSProxy, "https-proxy", "", "Proxy through which the agent reaches the hub")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "Print the manifests, and change nothing")
 	flags.BoolVar(&f.wait, "wait", true, "Wait until the agent has joined")

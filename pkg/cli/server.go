@@ -21,6 +21,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/logging"
 	"github.com/multicluster-controlplane/controlplane/pkg/server"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
 
 // defaultConfigDir is where the chart, and the upstream tool, put ocmconfig.yaml.
@@ -33,6 +34,9 @@ type serverFlags struct {
 	externalHostnames  []string
 	localSpokes        []string
 	selfManagement     bool
+	selfTunnel         bool
+	localTunnel        tunnel.Mode
+	replicaAddress     string
 	selfName           string
 	hostKubeconfig     string
 	quota              string
@@ -69,8 +73,11 @@ Flags win over ocmconfig.yaml. docs/configuration.md lists further flags of Kube
 	flags.StringSliceVar(&f.opts.AutoApprovedUsers, "auto-approved-csr-users", nil, "Users whose new clusters join with no approval")
 	flags.DurationVar(&f.opts.Placement.OfflineGrace, "placement-offline-grace", 0, "How long a selected cluster stays selected after it turns unreachable or unavailable")
 	flags.StringArrayVar(&f.localSpokes, "local-spoke", nil, "Manage a cluster from inside the hub, as NAME=KUBECONFIG; repeatable")
+	flags.Var(&f.localTunnel, "local-spoke-tunnel", "Whether the hub serves the API of each --local-spoke; auto: where its kubeconfig may do anything")
 	flags.BoolVar(&f.selfManagement, "self-management", false, "Manage the cluster that the hub runs in")
 	flags.StringVar(&f.selfName, "self-management-cluster-name", "", "Name for that cluster (default: the UID of its kube-system namespace)")
+	flags.BoolVar(&f.selfTunnel, "self-management-tunnel", false, "Serve that cluster's API through the hub too")
+	flags.StringVar(&f.replicaAddress, "replica-address", "", "HOST or HOST:PORT at which the hub's other replicas reach this one (default: its own IP and port)")
 	flags.BoolVar(&f.opts.Host.DelegateAuthentication, "delegating-authentication", false, `Admit the users of the cluster that the hub runs in, with "`+apiserver.HostPrefix+`" before their names`)
 	flags.StringVar(&f.opts.Host.Service, "service", "", "Service, in the hub's own namespace, whose address the hub follows")
 	flags.StringVar(&f.opts.Host.Route, "route", "", "OpenShift Route, in the hub's own namespace, whose address the hub follows")
@@ -131,12 +138,35 @@ func (f *serverFlags) complete(cmd *cobra.Command, log *slog.Logger) error {
 		if err != nil {
 			return err
 		}
+		spoke.Tunnel = f.localTunnel
 		f.opts.LocalSpokes = append(f.opts.LocalSpokes, spoke)
 	}
 	if f.selfName != "" && !f.selfManagement {
 		log.Warn("--self-management-cluster-name has no effect without --self-management")
 	}
+	if err := f.completeTunnel(log); err != nil {
+		return err
+	}
 	return f.completeHost()
+}
+
+func (f *serverFlags) completeTunnel(log *slog.Logger) (err error) {
+	if f.selfTunnel && !f.selfManagement {
+		log.Warn("--self-management-tunnel has no effect without --self-management")
+	}
+	if f.localTunnel != tunnel.Auto && len(f.localSpokes) == 0 {
+		log.Warn("--local-spoke-tunnel has no effect without --local-spoke")
+	}
+	if f.replicaAddress == "" {
+		return nil
+	}
+	if !f.opts.Etcd.External() {
+		log.Warn("--replica-address has no effect: only a hub on an external etcd has replicas")
+	}
+	if f.opts.ReplicaAddress, err = config.ParseAddress(f.replicaAddress); err != nil {
+		return fmt.Errorf("--replica-address %q: %w", f.replicaAddress, err)
+	}
+	return nil
 }
 
 func (f *serverFlags) completeLimits() error {
@@ -211,7 +241,11 @@ func (f *serverFlags) completeHost() (err error) {
 	}
 	host.Config.QPS, host.Config.Burst = 200, 400
 	if f.selfManagement {
-		f.opts.LocalSpokes = append(f.opts.LocalSpokes, server.LocalSpoke{Name: f.selfName, Config: host.Config, SelfManagement: true})
+		self := server.LocalSpoke{Name: f.selfName, Config: host.Config, SelfManagement: true}
+		if f.selfTunnel {
+			self.Tunnel = tunnel.On
+		}
+		f.opts.LocalSpokes = append(f.opts.LocalSpokes, self)
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
 
 // Join checks the cluster, the hub and the token, and only then installs the
@@ -37,7 +38,9 @@ func (i Installation) Join(ctx context.Context, values Values, await bool) error
 			return err
 		}
 	}
-	i.say("%s", values.Access())
+	for line := range strings.SplitSeq(values.Access(), "\n") {
+		i.say("%s", line)
+	}
 	if err := i.apply(ctx, objects); err != nil {
 		return err
 	}
@@ -51,9 +54,21 @@ func (i Installation) Join(ctx context.Context, values Values, await bool) error
 // Access says what the hub may do in the cluster.
 func (v Values) Access() string {
 	if roles := v.RBAC.ClusterRoles; len(roles) > 0 {
-		return "The hub gets the access of these cluster roles: " + strings.Join(roles, ", ") + "."
+		return "The hub gets the access of these cluster roles: " + strings.Join(roles, ", ") + ".\n" + v.tunnelAccess()
 	}
-	return "The hub gets full access to this cluster (cluster-admin); --cluster-role narrows that."
+	return "The hub gets full access to this cluster (cluster-admin); --cluster-role narrows that.\n" + v.tunnelAccess()
+}
+
+func (v Values) tunnelAccess() string {
+	narrowed := len(v.RBAC.ClusterRoles) > 0
+	switch {
+	case v.Tunnel == tunnel.Off, v.Tunnel == tunnel.Auto && narrowed:
+		return "The tunnel is off: nobody can use kubectl on this cluster through the hub; --tunnel=on allows that."
+	case narrowed:
+		return "The tunnel is on: the hub's administrators can use kubectl here with those roles, and its other users as far as this cluster's RBAC names them. For that the agent may impersonate any user and group."
+	default:
+		return "The tunnel is on: the hub's administrators can use kubectl here as cluster-admin, and its other users as far as this cluster's RBAC names them; --tunnel=off prevents that."
+	}
 }
 
 func (i Installation) checkCluster(ctx context.Context, values Values) (registration.Stored, error) {

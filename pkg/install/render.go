@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	agentchart "github.com/multicluster-controlplane/controlplane/charts/multicluster-controlplane-agent"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 	"github.com/multicluster-controlplane/controlplane/pkg/version"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
@@ -38,12 +39,13 @@ const (
 
 // Values are those of the chart's values that join can set.
 type Values struct {
-	ClusterName string `json:"clusterName"`
-	Hub         Hub    `json:"hub"`
-	Token       string `json:"token"`
-	HTTPSProxy  string `json:"httpsProxy"`
-	RBAC        RBAC   `json:"rbac"`
-	Image       string `json:"image"`
+	ClusterName string      `json:"clusterName"`
+	Hub         Hub         `json:"hub"`
+	Token       string      `json:"token"`
+	HTTPSProxy  string      `json:"httpsProxy"`
+	RBAC        RBAC        `json:"rbac"`
+	Tunnel      tunnel.Mode `json:"tunnel,omitempty"`
+	Image       string      `json:"image"`
 }
 
 // Hub is the hub's address, with its CA or the hash of that.

@@ -94,6 +94,10 @@ func harmless(record slog.Record) bool {
 		if err, ok := attr.Value.Any().(error); ok {
 			departed = slices.ContainsFunc(departures, func(text string) bool { return strings.Contains(err.Error(), text) })
 		}
+		// Or a cluster has, in mid-reply; its caller sees that.
+		if attr.Key == "URI" && record.Message == "Timeout or abort while handling" {
+			departed = strings.HasPrefix(attr.Value.String(), "/clusters/")
+		}
 		return !departed
 	})
 	return departed

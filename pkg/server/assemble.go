@@ -47,7 +47,7 @@ func (s *server) buildAPI(ctx, lasting context.Context) (err error) {
 		Listener: s.listener, ServingCert: s.publisher.serving,
 		ClientCA: s.keys, ServiceAccountKey: s.keys.serviceAccount, FrontProxy: s.opts.FrontProxy,
 		Etcd: s.database, KeyPrefix: s.opts.Etcd.KeyPrefix(), Seeds: seeds(s.definitions),
-		Access: &filteredAccess{Access: s.access, server: s, rate: limits.NewAgentRate(s.opts.AgentRequestRate)}, Native: s.native, Untracked: isMachine,
+		Access: &filteredAccess{Access: s.access, server: s, rate: limits.NewAgentRate(s.opts.AgentRequestRate)}, Tunnels: s.tunnels, Native: s.native, Untracked: isMachine,
 		Admission: func(access kubeauthorizer.Authorizer) kubeadmission.Interface {
 			s.rights = access
 			return kubeadmission.NewChainHandler(crds.NewGuard(s.definitions), s.pendingJoins,

@@ -29,6 +29,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
 	"github.com/multicluster-controlplane/controlplane/pkg/pki"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
@@ -45,6 +46,8 @@ type LocalSpoke struct {
 	Config *rest.Config
 	// SelfManagement marks the cluster that the hub runs in.
 	SelfManagement bool
+	// Tunnel says whether the hub serves the cluster's API. Under SelfManagement only On does.
+	Tunnel tunnel.Mode
 }
 
 // ParseLocalSpoke reads NAME=KUBECONFIG, and that file.
@@ -111,7 +114,9 @@ func runLocalSpokes(ctx context.Context, opts localSpokeOptions) error {
 
 func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error) {
 	config := agent.Config{Spoke: spoke.Config, Registration: registration.Options{ClusterName: spoke.Name}}
+	config.Tunnel.Mode = spoke.Tunnel
 	if spoke.SelfManagement {
+		config.Tunnel = tunnel.Options{Mode: cmp.Or(spoke.Tunnel, tunnel.Off), HubName: o.StateNamespace}
 		if err := describeHost(ctx, spoke.Config, &config.Registration); err != nil {
 			return err
 		}

@@ -33,6 +33,8 @@ type Options struct {
 	// ExternalAddresses go into the certificate; the first is the one to join at.
 	// With none, the hub finds its own.
 	ExternalAddresses []config.Address
+	// ReplicaAddress is where other replicas reach this one. By default the hub finds its own.
+	ReplicaAddress config.Address
 	// CAFile and CAKeyFile name an authority of the user's own, for the serving certificate.
 	CAFile, CAKeyFile   string
 	CertificateLifetime time.Duration

@@ -22,6 +22,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/hub"
 	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/store"
+	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
 
 // server holds the parts of a hub as they come up.
@@ -37,6 +38,7 @@ type server struct {
 	store       *store.Store
 	access      *authorizer.Authorizer
 	publisher   *publisher
+	tunnels     *tunnel.Hub
 	api         *apiserver.Server
 	hub         *hub.Hub
 	ready       atomic.Bool
@@ -94,6 +96,11 @@ func (s *server) run(ctx context.Context) (err error) {
 			s.api.Close()
 		}
 	}()
+	closeTunnels, err := s.openTunnels(lasting)
+	defer closeTunnels()
+	if err != nil {
+		return err
+	}
 	if err := s.buildAPI(ctx, lasting); err != nil {
 		return err
 	}

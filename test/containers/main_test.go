@@ -41,6 +41,7 @@ func TestContainers(t *testing.T) {
 			{"route", testRoute},
 			{"ingress", testIngress},
 			{"external etcd", testReplicatedHub},
+			{"tunnel", testTunnel},
 		} {
 			t.Run(story.name, func(t *testing.T) { story.run(t, node) })
 		}

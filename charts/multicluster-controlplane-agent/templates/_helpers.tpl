@@ -18,3 +18,10 @@ subjects:
   name: {{ template "agent.name" }}
   namespace: {{ toJson .Release.Namespace }}
 {{- end }}
+
+{{/* Keeps the users of two hubs apart, whose agents are in two namespaces. */}}
+{{- define "agent.hubName" }}{{ if eq .Release.Namespace "multicluster-controlplane-agent" }}hub{{ else }}{{ .Release.Namespace }}{{ end }}{{ end }}
+
+{{- define "agent.hubAdmins" -}}
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "multicluster-controlplane:{{ template "agent.hubName" . }}:admins"}
+{{- end }}

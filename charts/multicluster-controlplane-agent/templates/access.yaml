@@ -1,3 +1,6 @@
+{{- $mode := print .Values.tunnel }}
+{{- $narrowed := or .Values.rbac.clusterRoles .Values.rbac.rules }}
+{{- $tunnel := or (eq $mode "on" "true") (and (eq $mode "auto") (not $narrowed)) -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ template "agent.metadata" . }}
@@ -53,6 +56,9 @@ metadata:
   labels: {{ template "agent.labels" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ template "agent.name" }}:{{ .Release.Namespace }}"}
 {{ template "agent.subjects" . }}
+{{- if and $tunnel .Values.rbac.rules }}
+{{ template "agent.hubAdmins" . }}
+{{- end }}
 {{- $roles := .Values.rbac.clusterRoles }}
 {{- if not (or $roles .Values.rbac.rules) }}{{ $roles = list "cluster-admin" }}{{ end }}
 {{- range $roles }}
@@ -64,4 +70,28 @@ metadata:
   labels: {{ template "agent.labels" $ }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ toJson . }}}
 {{ template "agent.subjects" $ }}
+{{- if $tunnel }}
+{{ template "agent.hubAdmins" $ }}
+{{- end }}
+{{- end }}
+{{- if and $tunnel $narrowed }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "{{ template "agent.name" }}-tunnel:{{ .Release.Namespace }}"
+  labels: {{ template "agent.labels" . }}
+rules:
+# RBAC cannot limit this to a prefix; the agent does.
+- apiGroups: [""]
+  resources: [users, groups]
+  verbs: [impersonate]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "{{ template "agent.name" }}-tunnel:{{ .Release.Namespace }}"
+  labels: {{ template "agent.labels" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ template "agent.name" }}-tunnel:{{ .Release.Namespace }}"}
+{{ template "agent.subjects" . }}
 {{- end }}

@@ -1,3 +1,6 @@
+{{- $mode := print .Values.tunnel }}
+{{- $narrowed := or .Values.rbac.clusterRoles .Values.rbac.rules }}
+{{- $tunnel := or (eq $mode "on" "true") (and (eq $mode "auto") (not $narrowed)) -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ template "agent.metadata" . }}
@@ -39,6 +42,12 @@ spec:
         - --token-file=/bootstrap/token
         {{- end }}
         - --health-address=:8081
+        {{- if $tunnel }}
+        - --tunnel=on
+        - --tunnel-hub-name={{ template "agent.hubName" . }}
+        {{- else }}
+        - --tunnel=off
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ toJson . }}
         {{- end }}

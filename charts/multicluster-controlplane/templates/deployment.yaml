@@ -69,6 +69,9 @@ spec:
             {{- with .Values.selfManagementClusterName }}
             - --self-management-cluster-name={{ . }}
             {{- end }}
+            {{- if .Values.selfManagementTunnel }}
+            - --self-management-tunnel
+            {{- end }}
             {{- if .Values.enableDelegatingAuthentication }}
             - --delegating-authentication
             {{- end }}

@@ -9,4 +9,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
 subjects:
   {{- include "hub.subjects" . | nindent 2 }}
+  {{- if .Values.selfManagementTunnel }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "multicluster-controlplane:{{ .Release.Namespace }}:admins"}
+  {{- end }}
 {{- end }}

@@ -48,12 +48,14 @@ type connection struct {
 	announced    signal
 	announcement atomic.Pointer[string]
 
+	// direct is what the transport was made from.
+	direct    *rest.Config
 	transport http.RoundTripper
 	dialer    *connrotation.Dialer
 }
 
 func connect(config *rest.Config) (*connection, error) {
-	c := &connection{broken: newSignal(), doubtful: newSignal(), announced: newSignal()}
+	c := &connection{direct: config, broken: newSignal(), doubtful: newSignal(), announced: newSignal()}
 	c.dialer = connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)
 	config = rest.CopyConfig(config)
 	config.DisableCompression = true // a compressed watch costs the hub a compressor for as long as it lasts

@@ -47,6 +47,7 @@ type spokeFacts struct {
 	failure      string
 	failureLasts bool
 	version      string
+	tunnel       bool
 
 	capacity, allocatable clusterv1.ResourceList
 	claims                []clusterv1.ManagedClusterClaim
@@ -152,6 +153,7 @@ func (i *inventory) probe(ctx context.Context) {
 		} else {
 			health.failure, health.failureLasts = "", false
 			failing.clear()
+			health.tunnel = i.config.Tunnel.Offered(ctx)
 			if time.Now().After(versionDue) {
 				if release, err := i.readVersion(ctx); err == nil {
 					health.version, versionDue = release, time.Now().Add(cmp.Or(i.config.RefreshPeriod, DefaultRefreshPeriod))
@@ -199,8 +201,11 @@ func (i *inventory) facts() spokeFacts {
 	if i.nodes.HasSynced() {
 		facts.capacity, facts.allocatable = sumNodes(cached[*corev1.Node](i.nodes))
 	}
-	if i.claims.HasSynced() || i.config.NoClaims {
+	if facts.probed && (i.claims.HasSynced() || i.config.NoClaims) {
 		facts.claims = selectClaims(cached[*clusterv1alpha1.ClusterClaim](i.claims), i.config.Options)
+		if facts.tunnel {
+			facts.claims = slices.Insert(facts.claims, 1, clusterv1.ManagedClusterClaim{Name: standing.TunnelClaim, Value: "on"})
+		}
 	}
 	return facts
 }
@@ -238,7 +243,7 @@ func selectClaims(claims []*clusterv1alpha1.ClusterClaim, options Options) []clu
 	reserved := []clusterv1.ManagedClusterClaim{{Name: standing.AgentClaim, Value: version.Release}}
 	var custom []clusterv1.ManagedClusterClaim
 	for _, claim := range claims {
-		if _, private := claim.Labels[spokeOnlyLabel]; private || claim.Spec.Value == "" || claim.Name == standing.AgentClaim {
+		if _, private := claim.Labels[spokeOnlyLabel]; private || claim.Spec.Value == "" || claim.Name == standing.AgentClaim || claim.Name == standing.TunnelClaim {
 			continue
 		}
 		entry := clusterv1.ManagedClusterClaim{Name: claim.Name, Value: claim.Spec.Value}

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,15 @@ type Delivery interface {
 	Follow(ctx context.Context, hub *rest.Config, cluster cache.SharedIndexInformer)
 }
 
+// Tunnel lets the hub reach the cluster's API server.
+type Tunnel interface {
+	// Offered is asked whenever the spoke is found healthy.
+	Offered(ctx context.Context) bool
+	// Listen runs while the hub accepts the cluster. hub holds the agent's
+	// credential, and shared is the connection that the agent has anyway.
+	Listen(ctx context.Context, cluster string, hub *rest.Config, shared http.RoundTripper)
+}
+
 // Config is what a Registrar needs.
 type Config struct {
 	Options
@@ -49,6 +59,7 @@ type Config struct {
 	// Credential is where the certificate and its key are kept.
 	Credential state.Bundle
 	Delivery   Delivery
+	Tunnel     Tunnel
 	Log        *slog.Logger
 }
 

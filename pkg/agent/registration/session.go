@@ -65,6 +65,7 @@ func (s *session) run(ctx context.Context, draining bool) (renewed bool) {
 	running.Go(func() { s.informer.RunWithContext(ctx) })
 	running.Go(func() { s.config.Delivery.Follow(ctx, s.conn.config, s.informer) })
 	if !draining {
+		running.Go(func() { s.config.Tunnel.Listen(ctx, s.name, s.conn.direct, s.conn.transport) })
 		for _, duty := range []func(context.Context){s.holdLease, s.report, s.manageNamespaces, s.renewCertificate, s.followAuthorities} {
 			running.Go(func() {
 				if cache.WaitFor(ctx, "", s.informer.HasSyncedChecker()) {
