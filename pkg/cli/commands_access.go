@@ -3,7 +3,7 @@ package cli
 import "github.com/spf13/cobra"
 
 func accessCommands() []*cobra.Command {
-	return []*cobra.Command{newKubeconfigCommand(), newHealthCommand(), newProgramNameCommand()}
+	return []*cobra.Command{newKubeconfigCommand(), newGetCommand(), newHealthCommand(), newProgramNameCommand()}
 }
 
 // newProgramNameCommand skips the program's own name as a first argument. The
