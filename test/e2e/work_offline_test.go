@@ -192,3 +192,24 @@ func TestWorkSurvivesAnOutageOfTheSpoke(t *testing.T) {
 	hub.WaitGone(t, deleted)
 	s.absent(t, s.configMap("deleted"))
 }
+
+// TestWorkIsPrunedAfterTheWorstKill puts the cluster in the state that a kill
+// right after the objects' creation leaves: nothing else records them yet.
+func TestWorkIsPrunedAfterTheWorstKill(t *testing.T) {
+	t.Parallel()
+	s := newWorkSite(t, harness.SharedHub(t))
+	options := workOptions("configmaps", "updateStrategy: {type: ServerSideApply}")
+	work := s.deliver(t, options, workConfigMap("leaving", "{}"), workConfigMap("staying", "{}"))
+	applied, leaving, staying := s.appliedWork(t, work), s.configMap("leaving"), s.configMap("staying")
+	s.agent.Kill(t)
+	s.spoke.UpdateStatus(t, applied, func() { applied.Status.AppliedResources = nil })
+	s.spoke.Update(t, leaving, func() { leaving.OwnerReferences = nil })
+	s.spoke.Update(t, staying, func() { staying.OwnerReferences = nil })
+
+	s.edit(t, work, options, workConfigMap("staying", "{}"))
+	s.agent.Start(t)
+	s.expect(t, work, "Ready", workTrue)
+	s.absent(t, leaving)
+	s.expectOwners(t, staying, 1)
+	s.expectNo(t, work, "Adopted")
+}

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
@@ -31,7 +30,7 @@ type scope struct {
 type stream struct {
 	scope
 	stop      context.CancelFunc
-	works     map[Key]sets.Set[string]
+	works     map[Key][]string
 	selectors map[Key]labels.Selector
 }
 

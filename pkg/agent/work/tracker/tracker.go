@@ -5,6 +5,7 @@ package tracker
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -94,10 +95,7 @@ func (t *Tracker) Watch(work string, key Key) {
 	}
 	s := t.streamFor(key)
 	sub.keys[key] = s
-	if s.works[key] == nil {
-		s.works[key] = sets.New[string]()
-	}
-	s.works[key].Insert(work)
+	s.works[key] = append(s.works[key], work)
 	if key.Name == "" {
 		selector, err := labels.Parse(key.Selector)
 		if err != nil {
@@ -125,7 +123,7 @@ func (t *Tracker) streamFor(key Key) *stream {
 		own = all
 	}
 	ctx, stop := context.WithCancel(t.ctx)
-	s := &stream{scope: own, stop: stop, works: map[Key]sets.Set[string]{}, selectors: map[Key]labels.Selector{}}
+	s := &stream{scope: own, stop: stop, works: map[Key][]string{}, selectors: map[Key]labels.Selector{}}
 	t.streams[own] = s
 	t.running.Go(func() { t.run(ctx, s) })
 	return s
@@ -144,7 +142,7 @@ func (t *Tracker) Keep(work string, keys sets.Set[Key]) {
 			continue
 		}
 		delete(sub.keys, key)
-		if s.works[key].Delete(work).Len() == 0 {
+		if s.works[key] = slices.DeleteFunc(s.works[key], func(name string) bool { return name == work }); len(s.works[key]) == 0 {
 			delete(s.works, key)
 			delete(s.selectors, key)
 		}
@@ -196,8 +194,7 @@ func (t *Tracker) allChanged(s *stream) {
 }
 
 func (t *Tracker) record(s *stream, key Key, change Change) {
-	told := 0
-	for work := range s.works[key] {
+	for i, work := range s.works[key] {
 		sub := t.works[work]
 		if sub.changes == nil {
 			sub.changes = map[Key]Change{}
@@ -206,7 +203,7 @@ func (t *Tracker) record(s *stream, key Key, change Change) {
 			sub.changes[key] = change
 		}
 		var delay time.Duration
-		if told++; told > promptWorks {
+		if i >= promptWorks {
 			delay = time.Duration(len(s.works[key])) * crowdDelay
 		}
 		t.notify(work, delay)
