@@ -60,6 +60,36 @@ func TestWorkOwnership(t *testing.T) {
 		s.left(t, configMap)
 	})
 
+	const namespace = `{apiVersion: v1, kind: Namespace, metadata: {name: $NS-new}}`
+	inside := strings.Replace(c, "$NS", "$NS-new", 1)
+	for name, leave := range map[string]func(*testing.T, *workSite){
+		"another work": func(t *testing.T, s *workSite) {
+			work := s.deliver(t, "", namespace)
+			s.deliver(t, "", inside)
+			s.remove(t, work)
+		},
+		"its own work": func(t *testing.T, s *workSite) {
+			s.change(t, s.deliver(t, "", namespace, inside), "", inside)
+		},
+		"an orphaning rule": func(t *testing.T, s *workSite) {
+			s.remove(t, s.deliver(t, strings.Replace(workOrphanC, "$NS", "$NS-new", 1), namespace, inside))
+		},
+	} {
+		site.run(t, "a namespace stays for an object of "+name, func(t *testing.T, s *workSite) {
+			leave(t, s)
+			kept := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-new"}}
+			harness.Must(t, s.spoke.Get(t, kept))
+			s.left(t, kept)
+		})
+	}
+
+	site.run(t, "a CRD stays for an object of another work", func(t *testing.T, s *workSite) {
+		work := s.deliver(t, "", workWidgetCRD)
+		s.deliver(t, "", `{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {namespace: $NS, name: one}}`)
+		s.remove(t, work)
+		s.spoke.Kubectl(t, "get", "widgets."+s.namespace+".example.com", "one", "-n", s.namespace)
+	})
+
 	site.run(t, "ReadOnly gives ownership up", func(t *testing.T, s *workSite) {
 		work := s.deliver(t, "", c)
 		configMap := s.expectData(t, "c", "{a: b}")

@@ -66,7 +66,7 @@ func spares(spec *workv1.ManifestWorkSpec, object workv1.ResourceIdentifier) boo
 	case option == nil:
 		return false
 	case option.PropagationPolicy == workv1.DeletePropagationPolicyTypeSelectivelyOrphan:
-		return option.SelectivelyOrphan != nil && slices.Contains(option.SelectivelyOrphan.OrphaningRules, workv1.OrphaningRule(object))
+		return slices.Contains(orphaningRules(spec), workv1.OrphaningRule(object))
 	default:
 		return option.PropagationPolicy == workv1.DeletePropagationPolicyTypeOrphan
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/work/apply"
@@ -181,6 +182,13 @@ func (p *pass) releaseOne(ctx context.Context, l *leaver, inUse sets.Set[types.U
 	spared := spares(p.rec.Spec, identifierOf(l.key))
 	if p.applied.DeletionTimestamp != nil && !p.rec.Deleting { // Somebody deleted it by hand, perhaps not to cascade.
 		spared = spared || !owner.IsReferenced(live) || slices.Contains(p.applied.Finalizers, metav1.FinalizerOrphanDependents)
+	}
+	if !spared && heir == "" && owner.Holds(live) && !owner.Shares(live) && live.GetDeletionTimestamp() == nil {
+		if tenant := p.tenant(live); tenant != "" {
+			klog.FromContext(ctx).Info("Leaving an object in place, since deleting it would take along objects that a work keeps",
+				"object", objectName(l.kind, "", l.key.Name), "work", tenant)
+			spared = true
+		}
 	}
 	switch {
 	case awaited != "" && heir == "" && owner.Holds(live) && !owner.Shares(live):
