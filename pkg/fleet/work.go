@@ -72,6 +72,7 @@ func summarizeWork(work *workv1.ManifestWork, clusterAvailable bool, now time.Ti
 	applied := meta.FindStatusCondition(work.Status.Conditions, workv1.WorkApplied)
 	progressing, degraded := is(workv1.WorkProgressing, metav1.ConditionTrue), is(workv1.WorkDegraded, metav1.ConditionTrue)
 	missing := is(workv1.WorkAvailable, metav1.ConditionFalse)
+	contested, pruning := is(wire.WorkDrifted, metav1.ConditionTrue), is(wire.WorkPruning, metav1.ConditionTrue)
 	switch {
 	case applied == nil:
 		return waiting(WorkProgressing, work.CreationTimestamp, agentPatience, "the agent has not taken it up")
@@ -85,7 +86,12 @@ func summarizeWork(work *workv1.ManifestWork, clusterAvailable bool, now time.Ti
 		return Work{Name: work.Name, State: WorkProgressing, Message: "the agent has not applied the latest change"}
 	case progressing != nil:
 		return waiting(WorkProgressing, progressing.LastTransitionTime, readyPatience, progressing.Message)
-	case missing != nil:
+	case contested != nil:
+		return Work{Name: work.Name, State: WorkFailing, Message: contested.Message}
+	case pruning != nil:
+		return waiting(WorkProgressing, pruning.LastTransitionTime, agentPatience, pruning.Message)
+	// A finished Job may be gone, and its work still ready.
+	case missing != nil && is(workv1.WorkProgressing, metav1.ConditionFalse) == nil:
 		return waiting(WorkProgressing, missing.LastTransitionTime, readyPatience, missing.Message)
 	default:
 		return Work{Name: work.Name, State: WorkReady}

@@ -25,6 +25,10 @@ const (
 	CSRHeld = "Held"
 	// WorkHeld is on a ManifestWork whose spec the agent will not apply yet.
 	WorkHeld = "Held"
+	// WorkDrifted is on a ManifestWork whose object another writer keeps changing.
+	WorkDrifted = "Drifted"
+	// WorkPruning is on a ManifestWork that an object has left without going yet.
+	WorkPruning = "Pruning"
 	// ClusterWorksRetained is on a ManagedCluster that still runs works which
 	// the hub no longer has.
 	ClusterWorksRetained = "WorksRetained"

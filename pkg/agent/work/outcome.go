@@ -11,6 +11,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/work/observe"
+	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
 // outcome is what a pass made of one spec. It is never changed once published.
@@ -159,10 +160,10 @@ func progress(readiness observe.Readiness) []metav1.Condition {
 func (d drift) condition() *metav1.Condition {
 	switch {
 	case d.contested:
-		return new(condition(conditionDrifted, true, reasonContested,
+		return new(condition(wire.WorkDrifted, true, reasonContested,
 			d.what+" again and again, so repairs are backing off: stop the other writer, or leave the field out of the manifest"))
 	case d.repairs > 0:
-		return new(condition(conditionDrifted, false, "DriftRepaired",
+		return new(condition(wire.WorkDrifted, false, "DriftRepaired",
 			fmt.Sprintf("%s and was repaired at %s (repair %d)", d.what, d.repairedAt.UTC().Format(time.RFC3339), d.repairs)))
 	default:
 		return nil

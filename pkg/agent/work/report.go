@@ -84,7 +84,7 @@ func (s *session) writeStatus(ctx context.Context, work *hubWork, status workv1.
 	s.mirror.wrote(written)
 
 	subject := corev1.ObjectReference{APIVersion: workv1.GroupVersion.String(), Kind: "ManifestWork", Name: work.Name, UID: work.UID}
-	for _, conditionType := range []string{conditionAdopted, conditionDrifted, wire.WorkHeld} {
+	for _, conditionType := range []string{conditionAdopted, wire.WorkDrifted, wire.WorkHeld} {
 		s.announce(ctx, subject, meta.FindStatusCondition(work.Status.Conditions, conditionType), meta.FindStatusCondition(status.Conditions, conditionType))
 	}
 	return nil

@@ -18,8 +18,6 @@ import (
 const (
 	conditionReady        = "Ready"
 	conditionAdopted      = "Adopted"
-	conditionDrifted      = "Drifted"
-	conditionPruning      = "Pruning"
 	conditionUnusedConfig = "UnusedConfig"
 
 	reasonAdopted   = "ExistedBefore"
@@ -51,7 +49,7 @@ func deliveredStatus(work *hubWork, result *outcome) workv1.ManifestWorkStatus {
 
 	conditions := keepRepair(result.conditions(manifests), work.Status.Conditions, result.Generation)
 	stamp(conditions, work.Status.Conditions, result.Generation, workv1.WorkProgressing)
-	own := []string{workv1.WorkDeleting, wire.WorkHeld, conditionAdopted, conditionDrifted, conditionPruning, conditionUnusedConfig}
+	own := []string{workv1.WorkDeleting, wire.WorkHeld, conditionAdopted, wire.WorkDrifted, wire.WorkPruning, conditionUnusedConfig}
 	for _, other := range work.Status.Conditions {
 		if !slices.Contains(own, other.Type) && !fromRule(other) && meta.FindStatusCondition(conditions, other.Type) == nil {
 			conditions = append(conditions, other)
@@ -124,7 +122,7 @@ func (o *outcome) conditions(manifests []workv1.ManifestCondition) []metav1.Cond
 		conditions = append(conditions, condition(conditionAdopted, true, reasonAdopted, "Existed before the work, and will stay when it goes: "+summarize(adopted)))
 	}
 	if len(o.blockers) > 0 {
-		conditions = append(conditions, condition(conditionPruning, true, "ObjectsRemain", summarize(o.blockers)))
+		conditions = append(conditions, condition(wire.WorkPruning, true, "ObjectsRemain", summarize(o.blockers)))
 	}
 	if len(o.unusedConfigs) > 0 {
 		conditions = append(conditions, condition(conditionUnusedConfig, true, "NoManifestMatches", summarize(o.unusedConfigs)+
@@ -207,8 +205,8 @@ func fitting(manifests []workv1.ManifestCondition, reports []report) []workv1.Ma
 
 // keepRepair carries the report of a repair across a restart of the agent.
 func keepRepair(conditions, earlier []metav1.Condition, generation int64) []metav1.Condition {
-	repair := meta.FindStatusCondition(earlier, conditionDrifted)
-	if repair != nil && repair.Status == metav1.ConditionFalse && repair.ObservedGeneration == generation && meta.FindStatusCondition(conditions, conditionDrifted) == nil {
+	repair := meta.FindStatusCondition(earlier, wire.WorkDrifted)
+	if repair != nil && repair.Status == metav1.ConditionFalse && repair.ObservedGeneration == generation && meta.FindStatusCondition(conditions, wire.WorkDrifted) == nil {
 		conditions = append(conditions, *repair)
 	}
 	return conditions
