@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -65,7 +66,7 @@ func (l *library) get(ctx context.Context, name addonv1alpha1.AddOnConfig) (entr
 
 	// OCM hashes the stored JSON, which the cached Go type does not give back exactly.
 	stored := &unstructured.Unstructured{}
-	stored.SetGroupVersionKind(addonv1alpha1.GroupVersion.WithKind(kind))
+	stored.SetGroupVersionKind(schema.GroupVersion(addonv1alpha1.GroupVersion).WithKind(kind))
 	if err := l.live.Get(ctx, key, stored); err != nil {
 		return entry{}, client.IgnoreNotFound(err)
 	}

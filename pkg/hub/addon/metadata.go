@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
@@ -43,7 +44,7 @@ func setOwner(object, owner metav1.Object, kind string) {
 		return
 	}
 	object.SetOwnerReferences(slices.DeleteFunc(slices.Clone(owners), func(o metav1.OwnerReference) bool { return o.Kind == kind }))
-	reference := metav1.NewControllerRef(owner, addonv1alpha1.GroupVersion.WithKind(kind))
+	reference := metav1.NewControllerRef(owner, schema.GroupVersion(addonv1alpha1.GroupVersion).WithKind(kind))
 	if metav1.GetControllerOfNoCopy(object) != nil {
 		reference.Controller = nil
 	}

@@ -52,8 +52,8 @@ type (
 
 // Options are what the controllers need from the hub.
 type Options struct {
-	// Signer issues the certificates with which add-ons sign in to the hub.
-	Signer certify.Signer
+	// Signer returns what issues the certificates with which add-ons sign in to the hub.
+	Signer func() certify.Signer
 }
 
 // Setup adds the controllers to mgr.

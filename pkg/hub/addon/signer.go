@@ -45,7 +45,7 @@ type request = certificatesv1.CertificateSigningRequest
 // certificate is tied to the agent that asked for it.
 type signer struct {
 	client client.Client
-	hub    certify.Signer
+	hub    func() certify.Signer
 }
 
 // heldError says why a request is not signed yet.
@@ -99,7 +99,7 @@ func (s *signer) serve(ctx context.Context, csr *request, sponsor identity.Spons
 		return nil // it is for the add-on's own manager
 	}
 
-	authority := s.hub
+	authority := s.hub()
 	grant := certify.Grant{
 		Key: parsed.PublicKey, DNSNames: parsed.DNSNames, ExpirationSeconds: csr.Spec.ExpirationSeconds, Serves: !toHub,
 		Subject: pkix.Name{CommonName: parsed.Subject.CommonName, Organization: parsed.Subject.Organization, OrganizationalUnit: parsed.Subject.OrganizationalUnit},

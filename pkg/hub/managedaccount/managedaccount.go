@@ -4,6 +4,7 @@
 package managedaccount
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -71,7 +72,7 @@ func (r *reconciler) noteLostToken(ctx context.Context, account *accountv1beta1.
 		if err := reader.Get(ctx, client.ObjectKeyFromObject(account), secret); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		if len(secret.Data[corev1.ServiceAccountTokenKey]) > 0 {
+		if isJWT := bytes.Count(secret.Data[corev1.ServiceAccountTokenKey], []byte(".")) == 2; isJWT {
 			return nil
 		}
 	}
