@@ -17,3 +17,6 @@ const AddOnTokenReady = "ServiceAccount %s/%s (UID: %s) is ready"
 // AddOnStalled is True on an install progression of a ClusterManagementAddOn
 // while it waits for an administrator.
 const AddOnStalled = "Stalled"
+
+// AddOnAwaitsTurn is the message of a false Configured that needs nobody's attention.
+const AddOnAwaitsTurn = "The cluster waits for its turn in the rollout."

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
+	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
@@ -140,7 +141,7 @@ func (p *pass) configure(ctx context.Context) error {
 		p.set(configured, metav1.ConditionFalse, "ConfigurationsNotConfigured", p.part.obstacle)
 		return nil
 	case p.part.admitted.IsZero():
-		p.set(configured, metav1.ConditionFalse, "ConfigurationsNotConfigured", "The cluster waits for its turn in the rollout.")
+		p.set(configured, metav1.ConditionFalse, "ConfigurationsNotConfigured", wire.AddOnAwaitsTurn)
 		return nil
 	}
 
