@@ -80,6 +80,9 @@ func validateAddOnRequest(ctx context.Context, r request, cluster string, csr *c
 // configs, and so which rights, it gets. That holds for its agent, and for an
 // add-on that was given the right to write its status.
 func validateAddOnStatus(r request) error {
+	if identity.IsHub(r.GetUserInfo()) {
+		return nil
+	}
 	addOn, err := storedAddOn(r.GetObject())
 	if err != nil {
 		return err

@@ -21,6 +21,8 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/accountv1beta1"
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/profilev1alpha1"
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
 )
 
@@ -87,8 +89,8 @@ func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admissi
 			return typed(ctx, r, confineCluster)
 		case target{workv1.GroupName, "manifestworks", ""}:
 			return typed(ctx, r, confineWork)
-		case target{addonv1alpha1.GroupName, "managedclusteraddons", "status"}:
-			return confineAddOn(r)
+		case target{corev1.GroupName, "secrets", ""}:
+			return typed(ctx, r, confineSecret)
 		}
 	}
 	switch r.target() {
@@ -109,6 +111,18 @@ func (p *plugin) Validate(ctx context.Context, a admission.Attributes, _ admissi
 		return typed(ctx, r, validateManifestWork)
 	case target{workv1.GroupName, "manifestworkreplicasets", ""}:
 		return typed(ctx, r, validateReplicaSet)
+	case target{addonv1alpha1.GroupName, "managedclusteraddons", "status"}:
+		return validateAddOnStatus(r)
+	case target{addonv1alpha1.GroupName, "clustermanagementaddons", ""}, target{addonv1alpha1.GroupName, "clustermanagementaddons", "status"}:
+		return typed(ctx, r, validateInstallStrategy)
+	case target{addonv1alpha1.GroupName, "addontemplates", ""}:
+		return decodes[addonv1alpha1.AddOnTemplate](r)
+	case target{addonv1alpha1.GroupName, "addondeploymentconfigs", ""}:
+		return decodes[addonv1alpha1.AddOnDeploymentConfig](r)
+	case target{accountv1beta1.GroupName, accountv1beta1.Resource, ""}, target{accountv1beta1.GroupName, accountv1beta1.Resource, "status"}:
+		return typed(ctx, r, validateManagedAccount)
+	case target{profilev1alpha1.GroupName, "clusterprofiles", "status"}:
+		return decodes[profilev1alpha1.ClusterProfile](r)
 	default:
 		return nil
 	}

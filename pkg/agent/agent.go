@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/agent/addon"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/work"
@@ -29,10 +30,15 @@ type Config struct {
 	Credential state.Bundle
 	// HubIdentity stands for the hub on the spoke. The default is its address.
 	HubIdentity string
+	// Namespace is the agent's own on the spoke. Storage.Open sets it.
+	Namespace string
+	// PublishedHub, if set, returns the hub's address for add-ons, where the agent's own would not do.
+	PublishedHub func(context.Context) string
 
 	Registration registration.Options
 	Work         work.Options
 	Tunnel       tunnel.Options
+	AddOns       addon.Options
 	// Log defaults to slog's default logger.
 	Log *slog.Logger
 }
@@ -50,6 +56,9 @@ func New(config Config) (*Agent, error) {
 	if config.Spoke == nil || config.State == nil || config.Credential == nil {
 		return nil, errors.New("an agent needs Spoke, State and Credential")
 	}
+	if err := config.AddOns.Validate(); err != nil {
+		return nil, err
+	}
 	config.Log = cmp.Or(config.Log, slog.Default())
 	config.Spoke = spokeConfig(config.Spoke)
 	delivery, err := newDelivery(config)
@@ -62,7 +71,7 @@ func New(config Config) (*Agent, error) {
 	}
 	registrar, err := registration.New(registration.Config{
 		Options: config.Registration, Spoke: config.Spoke, CRDsInstalled: delivery.crdsInstalled,
-		HubIdentity: config.HubIdentity, Credential: config.Credential, Delivery: delivery, Tunnel: tunnelEnd, Log: config.Log,
+		HubIdentity: config.HubIdentity, Credential: config.Credential, Delivery: delivery, Tunnel: tunnelEnd, AddOns: config.serveAddOns, Log: config.Log,
 	})
 	if err != nil {
 		return nil, err
@@ -70,6 +79,20 @@ func New(config Config) (*Agent, error) {
 	a := &Agent{registrar: registrar, tunnel: tunnelEnd, delivery: delivery}
 	a.metrics = a.newMetrics()
 	return a, nil
+}
+
+func (c Config) serveAddOns(ctx context.Context, link registration.Link) {
+	if c.PublishedHub != nil {
+		link.Endpoint.Server = cmp.Or(c.PublishedHub(ctx), link.Endpoint.Server)
+	}
+	err := addon.Follow(ctx, addon.Config{
+		Options: c.AddOns, Spoke: c.Spoke, State: c.State, Namespace: cmp.Or(c.Namespace, DefaultNamespace),
+		CertificateLifetime: c.Registration.CertificateLifetime, Log: c.Log,
+		Hub: link.Config, ClusterName: link.ClusterName, Cluster: link.Cluster, Endpoint: link.Endpoint, Certificate: link.Certificate,
+	})
+	if err != nil {
+		c.Log.Error("Cannot serve add-ons", "error", err)
+	}
 }
 
 // Run works until ctx ends, and then returns nil. Call it once. It returns an

@@ -34,7 +34,7 @@ type Storage struct {
 	Scope string
 }
 
-// Open sets the config's State and Credential. Call release once the agent has stopped.
+// Open sets the config's State, Credential and Namespace. Call release once the agent has stopped.
 func (s Storage) Open(config *Config) (release func() error, err error) {
 	spoke := spokeConfig(config.Spoke)
 	core, err := corev1client.NewForConfig(spoke)
@@ -42,7 +42,7 @@ func (s Storage) Open(config *Config) (release func() error, err error) {
 		return nil, err
 	}
 	secret := s.secret(core)
-	config.Credential = secret
+	config.Credential, config.Namespace = secret, secret.Namespace
 	if s.Dir == "" {
 		config.State, err = state.NewSecrets(spoke, secret.Namespace, StateScope(cmp.Or(s.Scope, secret.Name)))
 		return func() error { return nil }, err

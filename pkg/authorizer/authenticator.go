@@ -30,7 +30,7 @@ func (a *Authorizer) Authenticator(inner authenticator.Request) authenticator.Re
 		}
 		agent, isAgent := identity.AgentOf(response.User)
 		if !isAgent {
-			return response, true, nil
+			return a.authenticateOther(req, response)
 		}
 		// Refusals carry no error, which the server would log on every retry.
 		binding := presentedBinding(req, response.User)
@@ -45,6 +45,21 @@ func (a *Authorizer) Authenticator(inner authenticator.Request) authenticator.Re
 		}
 		return &authenticator.Response{Audiences: response.Audiences, User: bound}, true, nil
 	})
+}
+
+// authenticateOther ends the credential of an add-on together with that of its cluster's agent.
+func (a *Authorizer) authenticateOther(req *http.Request, response *authenticator.Response) (*authenticator.Response, bool, error) {
+	addOn, revoked, err := a.asAddOn(req, response.User)
+	if err != nil || revoked {
+		return nil, false, err
+	}
+	if addOn == nil {
+		return response, true, nil
+	}
+	if cluster, _ := clusterOf(addOn); errors.Is(a.checkAccess(req.Context(), cluster, addOn), errRevoked) {
+		return nil, false, nil
+	}
+	return &authenticator.Response{Audiences: response.Audiences, User: addOn}, true, nil
 }
 
 func presentedBinding(req *http.Request, agent user.Info) identity.Binding {

@@ -6,6 +6,8 @@
 // of its cluster (else 401) and the cluster is accepted (else 403). It may then
 // do what agentMay lists; a joiner may do what joinerMay lists. Everything else
 // is left to RBAC. Admission limits which fields their writes may change.
+//
+// An add-on gets its rights from RBAC, and has access only while its agent does.
 package authorizer
 
 import (
@@ -53,6 +55,11 @@ func (a *Authorizer) Authorize(ctx context.Context, request authorizer.Attribute
 	if agent, ok := identity.AgentOf(request.GetUser()); ok {
 		return a.authorizeAgent(ctx, agent, request)
 	}
+	if sponsor, ok := identity.SponsorOf(request.GetUser()); ok && !asksAboutItself(request) {
+		if err := a.checkAccess(ctx, sponsor.Cluster, request.GetUser()); err != nil {
+			return authorizer.DecisionDeny, err.Error(), nil
+		}
+	}
 	if joiner, ok := identity.JoinerOf(request.GetUser()); ok {
 		if joinerMay(joiner, request) {
 			return authorizer.DecisionAllow, "", nil
@@ -84,7 +91,7 @@ func (a *Authorizer) authorizeAgent(ctx context.Context, agent identity.Agent, r
 		return authorizer.DecisionDeny, err.Error(), nil
 	case err != nil:
 		return authorizer.DecisionDeny, "", err
-	case agentMay(agent.Cluster, request):
+	case agentMay(agent.Cluster, request), a.mayForAddOns(ctx, agent.Cluster, request):
 		return authorizer.DecisionAllow, "", nil
 	default:
 		return authorizer.DecisionNoOpinion, "", nil
@@ -119,6 +126,9 @@ func access(cluster *clusterv1.ManagedCluster, agent user.Info) error {
 	// An agent that signed in always has a binding. One without is the subject
 	// of an access review, or is impersonated by somebody who may do so.
 	if binding := agent.GetExtra()[identity.BindingKey]; len(binding) > 0 && !standing.Binding(cluster).Matches(identity.Binding(binding[0])) {
+		return errRevoked
+	}
+	if sponsor, ok := identity.SponsorOf(agent); ok && !standing.Binding(cluster).Matches(sponsor.Binding) {
 		return errRevoked
 	}
 	if !cluster.Spec.HubAcceptsClient {

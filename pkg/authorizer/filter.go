@@ -18,7 +18,8 @@ import (
 )
 
 // Filter does what a yes or no cannot: it shows agents and joiners only their
-// own certificate requests, and ends an agent's watches when its access ends.
+// own certificate requests, and ends the watches of an agent and its add-ons
+// when its access ends.
 // It must run after authentication and authorization.
 func (a *Authorizer) Filter(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -35,13 +36,13 @@ func (a *Authorizer) Filter(next http.Handler) http.Handler {
 				return
 			}
 		}
-		if agent, ok := identity.AgentOf(caller); ok && info.Verb == "watch" {
+		if cluster, ok := clusterOf(caller); ok && info.Verb == "watch" {
 			ctx, cancel := context.WithCancel(req.Context())
 			// A watch goes on after this filter returns, until its request's context ends.
-			context.AfterFunc(ctx, a.watches.add(agent.Cluster, &watch{agent: caller, cancel: cancel}))
+			context.AfterFunc(ctx, a.watches.add(cluster, &watch{agent: caller, cancel: cancel}))
 			// Access may have ended between authorization and the line above.
-			if err := a.checkAccess(ctx, agent.Cluster, caller); err != nil {
-				refuse(w, apierrors.NewForbidden(clusterv1.Resource("managedclusters"), agent.Cluster, err))
+			if err := a.checkAccess(ctx, cluster, caller); err != nil {
+				refuse(w, apierrors.NewForbidden(clusterv1.Resource("managedclusters"), cluster, err))
 				return
 			}
 			req = req.WithContext(ctx)

@@ -101,6 +101,7 @@ To install the agent in a cluster, use 'controlplane join'.`,
 	flags.Var(&f.config.Tunnel.Mode, "tunnel", "Whether the hub's users can reach this cluster's API through the hub; auto: if the agent may do anything here")
 	flags.StringVar(&f.config.Tunnel.HubName, "tunnel-hub-name", tunnel.DefaultHubName, "The hub's part in the names that its users have in this cluster")
 	f.config.Work.AddFlags(flags)
+	f.config.AddOns.AddFlags(flags)
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "Log verbosity")
 	f.upstream.addTo(flags, options)
 	return cmd
@@ -137,7 +138,7 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 func (f *agentFlags) complete(flags *pflag.FlagSet, log *slog.Logger) (err error) {
 	f.config.Log = log
 	options := &f.config.Registration
-	warnings, err := f.upstream.apply(flags, options)
+	warnings, err := f.upstream.apply(flags, &f.config)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/agent"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
 )
 
@@ -68,7 +69,7 @@ func (u *upstreamAgentFlags) addTo(flags *pflag.FlagSet, options *registration.O
 	flags.AddFlagSet(hidden)
 }
 
-func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, options *registration.Options) (warnings []string, err error) {
+func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, config *agent.Config) (warnings []string, err error) {
 	var errs []error
 	flags.Visit(func(flag *pflag.Flag) {
 		if instead, ignored := ignoredAgentFlags()[flag.Name]; ignored {
@@ -80,7 +81,7 @@ func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, options *registration.O
 		}
 	})
 	for _, name := range slices.Sorted(maps.Keys(u.gates)) {
-		warning, err := applyAgentGate(name, u.gates[name], options)
+		warning, err := applyAgentGate(name, u.gates[name], config)
 		if warning != "" {
 			warnings = append(warnings, fmt.Sprintf("Feature gate %s=%t has no effect: %s", name, u.gates[name], warning))
 		}
@@ -89,10 +90,14 @@ func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, options *registration.O
 	return warnings, errors.Join(errs...)
 }
 
-func applyAgentGate(name string, on bool, options *registration.Options) (warning string, err error) {
+func applyAgentGate(name string, on bool, config *agent.Config) (warning string, err error) {
 	switch name {
 	case "ClusterClaim":
-		options.NoClaims = !on
+		config.Registration.NoClaims = !on
+	case "AddonManagement":
+		config.AddOns.NoAddOns = !on
+	case "ManagedServiceAccount":
+		config.AddOns.NoAccounts = !on
 	case "RawFeedbackJsonString":
 		if !on {
 			return "the feature is always on", nil
@@ -101,7 +106,7 @@ func applyAgentGate(name string, on bool, options *registration.Options) (warnin
 		if on {
 			return "an executor's rights are checked at each apply", nil
 		}
-	case "AddonManagement", "ManagedServiceAccount", "ClusterProperty":
+	case "ClusterProperty":
 		if on {
 			return "this release does not have the feature yet", nil
 		}

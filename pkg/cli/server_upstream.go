@@ -107,7 +107,8 @@ func (u *upstreamServerFlags) apply(flags *pflag.FlagSet, opts *server.Options) 
 
 func applyServerGate(name string, on bool, opts *server.Options) (warning string, err error) {
 	switch name {
-	case "DefaultClusterSet", "ResourceCleanup", "ManifestWorkReplicaSet", "CleanUpCompletedManifestWork":
+	case "DefaultClusterSet", "ResourceCleanup", "ManifestWorkReplicaSet", "CleanUpCompletedManifestWork",
+		"AddonManagement", "ManagedServiceAccountEphemeralIdentity":
 		if !on {
 			return "has no effect: the feature is always on", nil
 		}
@@ -119,10 +120,8 @@ func applyServerGate(name string, on bool, opts *server.Options) (warning string
 			opts.AutoApprovedUsers = nil
 			return "turns --auto-approved-csr-users off", nil
 		}
-	case "AddonManagement", "ClusterProfile", "ManagedServiceAccountEphemeralIdentity":
-		if on {
-			return "has no effect: this release does not have the feature yet", nil
-		}
+	case "ClusterProfile":
+		opts.ClusterProfiles = on
 	case "V1beta1CSRAPICompatibility":
 		if on {
 			return "has no effect: the hub serves certificates.k8s.io/v1", nil

@@ -15,9 +15,11 @@ import (
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apiextensionslisters "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/util/retry"
 
 	manifests "github.com/multicluster-controlplane/controlplane/manifests/crds"
+	"github.com/multicluster-controlplane/controlplane/manifests/ecosystem"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
@@ -26,23 +28,28 @@ const specHash = wire.Prefix + "spec-hash"
 
 // Load returns the CRDs as the hub serves them.
 func Load() ([]*apiextensionsv1.CustomResourceDefinition, error) {
-	names, err := fs.Glob(manifests.Files, "*.json")
-	if err != nil {
-		return nil, err
-	}
 	var all []*apiextensionsv1.CustomResourceDefinition
-	for _, name := range names {
-		crd, err := load(name)
+	for _, files := range []fs.FS{manifests.Files, ecosystem.Files} {
+		names, err := fs.Glob(files, "*")
 		if err != nil {
-			return nil, fmt.Errorf("embedded CRD %s: %w", name, err)
+			return nil, err
 		}
-		all = append(all, crd)
+		for _, name := range names {
+			crd, err := load(files, name)
+			if err != nil {
+				return nil, fmt.Errorf("embedded CRD %s: %w", name, err)
+			}
+			all = append(all, crd)
+		}
 	}
 	return all, nil
 }
 
-func load(name string) (*apiextensionsv1.CustomResourceDefinition, error) {
-	text, err := manifests.Files.ReadFile(name)
+func load(files fs.FS, name string) (*apiextensionsv1.CustomResourceDefinition, error) {
+	text, err := fs.ReadFile(files, name)
+	if err == nil {
+		text, err = yaml.ToJSON(text) // leaves JSON as it is
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
@@ -57,6 +58,7 @@ type Cluster struct {
 	Agent    string    `json:"agent,omitempty"`
 	Problems []Problem `json:"problems,omitempty"`
 	Works    []Work    `json:"works,omitempty"`
+	AddOns   []AddOn   `json:"addOns,omitempty"`
 }
 
 // Problem is something that needs attention.
@@ -81,10 +83,12 @@ func (c Cluster) ReadyWorks() int {
 // Read sums up the fleet, or only the cluster with the name if one is given.
 func Read(ctx context.Context, reader client.Reader, name string) (Summary, error) {
 	var (
-		clusters clusterv1.ManagedClusterList
-		works    workv1.ManifestWorkList
-		requests certificatesv1.CertificateSigningRequestList
-		rollouts workv1alpha1.ManifestWorkReplicaSetList
+		clusters    clusterv1.ManagedClusterList
+		works       workv1.ManifestWorkList
+		requests    certificatesv1.CertificateSigningRequestList
+		rollouts    workv1alpha1.ManifestWorkReplicaSetList
+		definitions addonv1alpha1.ClusterManagementAddOnList
+		addOns      addonv1alpha1.ManagedClusterAddOnList
 	)
 	var requestScope client.ListOption = client.HasLabels{identity.JoinerLabel}
 	if name != "" {
@@ -106,12 +110,15 @@ func Read(ctx context.Context, reader client.Reader, name string) (Summary, erro
 	group.Go(func() error { return reader.List(ctx, &requests, requestScope) })
 	if name == "" {
 		group.Go(func() error { return reader.List(ctx, &rollouts) })
+		group.Go(func() error { return reader.List(ctx, &definitions) })
 	}
+	group.Go(func() error { return reader.List(ctx, &addOns, client.InNamespace(name)) })
 	if err := group.Wait(); err != nil {
 		return Summary{}, fmt.Errorf("read the fleet: %w", err)
 	}
 	summary := Summarize(clusters.Items, works.Items, requests.Items, time.Now())
 	summary.Problems = rolloutProblems(rollouts.Items)
+	summary.AddAddOns(definitions.Items, addOns.Items, time.Now())
 	if name != "" && len(summary.Clusters) == 0 {
 		return Summary{}, fmt.Errorf("the hub has no cluster %q; 'controlplane status' lists those that it knows", name)
 	}
@@ -156,8 +163,12 @@ func Summarize(clusters []clusterv1.ManagedCluster, works []workv1.ManifestWork,
 		summary.Clusters = append(summary.Clusters, *cluster)
 		summary.States[cluster.State]++
 	}
-	slices.SortFunc(summary.Clusters, func(a, b Cluster) int {
+	summary.sort()
+	return summary
+}
+
+func (s *Summary) sort() {
+	slices.SortFunc(s.Clusters, func(a, b Cluster) int {
 		return cmp.Or(cmp.Compare(min(len(b.Problems), 1), min(len(a.Problems), 1)), cmp.Compare(a.Name, b.Name))
 	})
-	return summary
 }

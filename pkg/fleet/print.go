@@ -53,6 +53,14 @@ func (c Cluster) Print(out io.Writer, now time.Time) error {
 		}
 		_ = table.Flush()
 	}
+	if len(c.AddOns) > 0 {
+		table := newTable(w)
+		line(table, "\nADD-ON\tSTATE\tMESSAGE")
+		for _, addOn := range c.AddOns {
+			line(table, "%s\t%s\t%s", addOn.Name, addOn.State, cell(addOn.Message))
+		}
+		_ = table.Flush()
+	}
 	printStockAgents(w, []Cluster{c})
 	return w.Flush()
 }
@@ -80,9 +88,16 @@ func printProblems(w io.Writer, general []Problem, clusters []Cluster, limit int
 
 func printClusters(w io.Writer, clusters []Cluster, now time.Time) {
 	table := newTable(w)
-	line(table, "NAME\tSTATE\tWORKS READY\tSET\tKUBERNETES\tAGENT\tAGE")
+	addOns := ""
+	if slices.ContainsFunc(clusters, func(c Cluster) bool { return len(c.AddOns) > 0 }) {
+		addOns = "ADD-ONS\t"
+	}
+	line(table, "NAME\tSTATE\tWORKS READY\t%sSET\tKUBERNETES\tAGENT\tAGE", addOns)
 	for _, c := range clusters {
-		line(table, "%s\t%s\t%d/%d\t%s\t%s\t%s\t%s", c.Name, c.State, c.ReadyWorks(), len(c.Works),
+		if addOns != "" {
+			addOns = fmt.Sprintf("%d/%d\t", c.AvailableAddOns(), len(c.AddOns))
+		}
+		line(table, "%s\t%s\t%d/%d\t%s%s\t%s\t%s\t%s", c.Name, c.State, c.ReadyWorks(), len(c.Works), addOns,
 			cell(c.Set), cell(c.Kubernetes), cell(c.Agent), duration.HumanDuration(now.Sub(c.Created)))
 	}
 	_ = table.Flush()

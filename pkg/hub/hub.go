@@ -16,9 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/addon"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/builtin"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/clustersets"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/managedaccount"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/placement"
+	"github.com/multicluster-controlplane/controlplane/pkg/hub/profile"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/registration"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/replicaset"
 	"github.com/multicluster-controlplane/controlplane/pkg/hub/work"
@@ -45,6 +48,8 @@ type Options struct {
 	Builtin      builtin.Options
 	Registration registration.Options
 	Placement    placement.Options
+	// ClusterProfiles turns on the inventory for SIG Multicluster tools.
+	ClusterProfiles bool
 }
 
 // Hub runs the controllers from Start until its context ends.
@@ -95,6 +100,17 @@ func New(ctx context.Context, opts Options) (*Hub, error) {
 	}
 	if err := work.Setup(ctx, mgr); err != nil {
 		return nil, fmt.Errorf("set up works: %w", err)
+	}
+	if err := addon.Setup(mgr, addon.Options{Signer: opts.Registration.Signer}); err != nil {
+		return nil, fmt.Errorf("set up add-ons: %w", err)
+	}
+	if err := managedaccount.Setup(mgr); err != nil {
+		return nil, fmt.Errorf("set up managed service accounts: %w", err)
+	}
+	if opts.ClusterProfiles {
+		if err := profile.Setup(ctx, mgr); err != nil {
+			return nil, fmt.Errorf("set up cluster profiles: %w", err)
+		}
 	}
 	return hub, nil
 }

@@ -99,8 +99,8 @@ func ParseAgentRequest(csr *certificatesv1.CertificateSigningRequest) (AgentRequ
 	if len(request.DNSNames)+len(request.IPAddresses)+len(request.EmailAddresses)+len(request.URIs) > 0 {
 		return AgentRequest{}, errors.New("it must have no subject alternative names")
 	}
-	if !strongKey(request) {
-		return AgentRequest{}, errors.New("the key must be Ed25519, ECDSA of at least 256 bits or RSA of at least 2048")
+	if err := CheckKey(request); err != nil {
+		return AgentRequest{}, err
 	}
 	return AgentRequest{Agent: agent, CertificateRequest: request}, nil
 }
@@ -116,6 +116,14 @@ func CheckClientUsages(usages []certificatesv1.KeyUsage) error {
 	}
 	if !slices.Contains(usages, certificatesv1.UsageClientAuth) {
 		return fmt.Errorf("the usages must include %q", certificatesv1.UsageClientAuth)
+	}
+	return nil
+}
+
+// CheckKey refuses a key that is too weak to certify.
+func CheckKey(request *x509.CertificateRequest) error {
+	if !strongKey(request) {
+		return errors.New("the key must be Ed25519, ECDSA of at least 256 bits or RSA of at least 2048")
 	}
 	return nil
 }

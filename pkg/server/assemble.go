@@ -131,7 +131,7 @@ func (s *server) buildHub(ctx context.Context) error {
 			ClientCAFile: s.opts.DataDir.ClientCA(), CertificateLifetime: s.opts.CertificateLifetime,
 			ServerCA: s.keys.get().ServerTrust().PEM(), Tokens: tokens,
 		},
-		Placement: s.opts.Placement,
+		Placement: s.opts.Placement, ClusterProfiles: s.opts.ClusterProfiles,
 		Registration: registration.Options{
 			Authority:           func() pki.Pair { return s.keys.get().ClientCA },
 			CertificateLifetime: s.opts.CertificateLifetime, AutoApprovedUsers: s.opts.AutoApprovedUsers,

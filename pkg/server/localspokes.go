@@ -152,6 +152,15 @@ func (o localSpokeOptions) run(ctx context.Context, spoke LocalSpoke) (err error
 	}
 	config.HubIdentity = "local://" + config.Registration.AgentID
 
+	// The pods of add-ons cannot reach the loopback address that this agent uses.
+	config.PublishedHub = func(ctx context.Context) string {
+		if info, err := hub.ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{}); err == nil {
+			for _, address := range publishedAddresses(info.Data["kubeconfig"]) {
+				return address.URL
+			}
+		}
+		return ""
+	}
 	joiner := rest.CopyConfig(o.Loopback)
 	joiner.Impersonate = rest.ImpersonationConfig{UserName: wire.LocalSpokeUser(name), Groups: []string{wire.BootstrapGroup, user.AllAuthenticated}}
 	config.Registration.Bootstrap = registration.Bootstrap{HubURL: o.HubURL, CAData: o.Keys().ServerTrust().PEM(), Client: joiner}

@@ -56,7 +56,9 @@ type Options struct {
 	AutoApprovedUsers []string
 	// ValidateNilExecutor makes a work with no executor need the execute-as right too.
 	ValidateNilExecutor bool
-	Placement           placement.Options
+	// ClusterProfiles keeps a ClusterProfile per cluster in each namespace bound to one of its sets.
+	ClusterProfiles bool
+	Placement       placement.Options
 	// LocalSpokes get an agent inside the hub's process.
 	LocalSpokes []LocalSpoke
 	Host        Host

@@ -10,6 +10,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,6 +27,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/accountv1beta1"
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/profilev1alpha1"
 )
 
 // Store is the hub's one cache. The built-in kinds in it are the API server's
@@ -48,6 +52,8 @@ func cachedKinds() []client.Object {
 		&clusterv1.ManagedCluster{}, &clusterv1beta2.ManagedClusterSet{}, &clusterv1beta2.ManagedClusterSetBinding{},
 		&clusterv1beta1.Placement{}, &clusterv1beta1.PlacementDecision{}, &clusterv1alpha1.AddOnPlacementScore{},
 		&workv1.ManifestWork{}, &workv1alpha1.ManifestWorkReplicaSet{}, &addonv1alpha1.ManagedClusterAddOn{},
+		&addonv1alpha1.ClusterManagementAddOn{}, &addonv1alpha1.AddOnTemplate{}, &addonv1alpha1.AddOnDeploymentConfig{},
+		&rbacv1.RoleBinding{}, &accountv1beta1.ManagedServiceAccount{}, &profilev1alpha1.ClusterProfile{},
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/profilev1alpha1"
 )
 
 // newMapper maps the scheme's kinds in the groups that the hub serves.
@@ -19,7 +21,8 @@ func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
 
 	mapper := meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())
 	for kind := range scheme.AllKnownTypes() {
-		if !strings.HasSuffix(kind.Group, ".open-cluster-management.io") && (!builtinGroups.Has(kind.Group) || kind.Version != "v1") {
+		custom := strings.HasSuffix(kind.Group, ".open-cluster-management.io") || kind.Group == profilev1alpha1.GroupName
+		if !custom && (!builtinGroups.Has(kind.Group) || kind.Version != "v1") {
 			continue
 		}
 		object, _ := scheme.New(kind) // the scheme has just listed it

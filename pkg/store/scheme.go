@@ -14,6 +14,9 @@ import (
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/accountv1beta1"
+	"github.com/multicluster-controlplane/controlplane/pkg/apis/profilev1alpha1"
 )
 
 // NewScheme returns a scheme with the built-in and the OCM kinds.
@@ -21,6 +24,8 @@ func NewScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(
 		clientgoscheme.AddToScheme,
+		accountv1beta1.Install,
+		profilev1alpha1.Install,
 		addonv1alpha1.Install,
 		addonv1beta1.Install,
 		clusterv1.Install,

@@ -217,9 +217,9 @@ func TestAgentJoinsWithABootstrapKubeconfig(t *testing.T) {
 		"--bootstrap-kubeconfig", agentFile(t, "\ufeff"+strings.ReplaceAll(kubeconfig, "\n", "\r\n")),
 		"--cluster-annotations", "agent.open-cluster-management.io/site=oslo,owner=me",
 		"--spoke-external-server-urls", "https://spoke.test:6443", "--client-cert-expiration-seconds", "3600",
-		"--hub-kubeconfig-dir", "/spoke/hub-kubeconfig", "--workload-source-driver", "kube", "--feature-gates", "ManagedServiceAccount=true")
+		"--hub-kubeconfig-dir", "/spoke/hub-kubeconfig", "--workload-source-driver", "kube", "--feature-gates", "ManagedServiceAccount=true,ClusterProperty=true")
 	agent.waitReady(t)
-	agent.WaitLog(t, "--hub-kubeconfig-dir has no effect", "ManagedServiceAccount=true has no effect", "--cluster-annotations owner has no effect")
+	agent.WaitLog(t, "--hub-kubeconfig-dir has no effect", "ClusterProperty=true has no effect", "--cluster-annotations owner has no effect")
 
 	cluster := hub.WaitAvailable(t, name)
 	if got := cluster.Annotations["agent.open-cluster-management.io/site"]; got != "oslo" {

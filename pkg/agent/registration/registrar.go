@@ -10,6 +10,7 @@ package registration
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/state"
@@ -47,6 +49,17 @@ type Tunnel interface {
 	Listen(ctx context.Context, cluster string, hub *rest.Config, shared http.RoundTripper)
 }
 
+// Link is an accepted agent's connection to its hub.
+type Link struct {
+	ClusterName string
+	Config      *rest.Config
+	// Cluster holds the agent's own ManagedCluster.
+	Cluster cache.SharedIndexInformer
+	// Endpoint and Certificate are what Config was made from.
+	Endpoint    clientcmdapi.Cluster
+	Certificate *x509.Certificate
+}
+
 // Config is what a Registrar needs.
 type Config struct {
 	Options
@@ -60,7 +73,9 @@ type Config struct {
 	Credential state.Bundle
 	Delivery   Delivery
 	Tunnel     Tunnel
-	Log        *slog.Logger
+	// AddOns, if set, runs like Delivery.Follow, but not for a cluster that is denied.
+	AddOns func(context.Context, Link)
+	Log    *slog.Logger
 }
 
 // Registrar keeps one cluster joined.

@@ -64,6 +64,10 @@ func (s *session) run(ctx context.Context, draining bool) (renewed bool) {
 	})
 	running.Go(func() { s.informer.RunWithContext(ctx) })
 	running.Go(func() { s.config.Delivery.Follow(ctx, s.conn.config, s.informer) })
+	if !draining && s.config.AddOns != nil {
+		link := Link{ClusterName: s.name, Config: s.conn.config, Cluster: s.informer, Endpoint: s.hub.Cluster, Certificate: s.keeper.get().certificate()}
+		running.Go(func() { s.config.AddOns(ctx, link) })
+	}
 	if !draining {
 		running.Go(func() { s.config.Tunnel.Listen(ctx, s.name, s.conn.direct, s.conn.transport) })
 		for _, duty := range []func(context.Context){s.holdLease, s.report, s.manageNamespaces, s.renewCertificate, s.followAuthorities} {

@@ -10,8 +10,8 @@ import (
 )
 
 // withoutAgentRequests hides the requests of cluster agents from Kubernetes'
-// signer, which signs whatever is approved. The registration controller signs
-// those, once the cluster's standing allows it.
+// signer, which signs whatever is approved. The registration and add-on
+// controllers sign those, once the cluster's standing allows it.
 type withoutAgentRequests struct {
 	certificatesinformers.CertificateSigningRequestInformer
 }
@@ -20,13 +20,18 @@ func (i withoutAgentRequests) Lister() certificateslisters.CertificateSigningReq
 	return otherRequests{i.CertificateSigningRequestInformer.Lister()}
 }
 
+func forAddOn(request *certificatesv1.CertificateSigningRequest) bool {
+	_, found := identity.AddOnRequester(request)
+	return found
+}
+
 type otherRequests struct {
 	certificateslisters.CertificateSigningRequestLister
 }
 
 func (l otherRequests) Get(name string) (*certificatesv1.CertificateSigningRequest, error) {
 	request, err := l.CertificateSigningRequestLister.Get(name)
-	if err == nil && len(request.Status.Certificate) == 0 && identity.IsAgentRequest(request) {
+	if err == nil && len(request.Status.Certificate) == 0 && (identity.IsAgentRequest(request) || forAddOn(request)) {
 		return nil, apierrors.NewNotFound(certificatesv1.Resource("certificatesigningrequests"), name)
 	}
 	return request, err
