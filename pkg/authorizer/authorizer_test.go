@@ -17,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -37,7 +38,12 @@ type fleet struct {
 	err      error
 }
 
+func (*fleet) List(context.Context, client.ObjectList, ...client.ListOption) error { return nil }
+
 func (f *fleet) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if _, isCluster := into.(*clusterv1.ManagedCluster); !isCluster {
+		return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
+	}
 	if f.err != nil {
 		return f.err
 	}

@@ -68,6 +68,7 @@ type session struct {
 
 	syncedWatches atomic.Int32
 	connected     bool
+	applications  applications
 }
 
 func (s *session) run(ctx context.Context) (err error) {
@@ -111,13 +112,11 @@ func (s *session) watchSynced() {
 
 // watchTheRest opens the watches that only an accepted cluster may have.
 func (s *session) watchTheRest(ctx context.Context) {
-	addOnsPath := "/apis/addon.open-cluster-management.io/" + s.fleet.addOnVersion + "/namespaces/" + s.name + "/managedclusteraddons"
-	follow(ctx, s, jsonSource[header]("add-ons", addOnsPath), ignore)
-	follow(ctx, s, requestSource(s.name), ignore)
+	s.applications.waiting, s.applications.issued = map[string]*addOn{}, map[string]bool{}
+	follow(ctx, s, jsonSource[addOn]("add-ons", s.addOnsPath()), s.advanceAddOn)
+	follow(ctx, s, requestSource(s.name), s.takeAddOnCertificate)
 	follow(ctx, s, jsonSource[work]("works", s.worksPath()), s.advanceWork)
 }
-
-func ignore[T watched](context.Context, watch.EventType, *T) error { return nil }
 
 // follow keeps one of the session's watches open.
 func follow[T watched](ctx context.Context, s *session, from source[T], handle func(context.Context, watch.EventType, *T) error) {

@@ -44,9 +44,9 @@ type Fleet struct {
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 
-	joined, connected, connects, markedUnknown   atomic.Int64
-	worksReady, worksFailed, plainLists, retries atomic.Int64
-	lastError                                    atomic.Pointer[error]
+	joined, connected, connects, markedUnknown                      atomic.Int64
+	worksReady, worksFailed, addOnCertificates, plainLists, retries atomic.Int64
+	lastError                                                       atomic.Pointer[error]
 }
 
 // Stats is a fleet's progress.
@@ -61,6 +61,8 @@ type Stats struct {
 	MarkedUnknown int
 	// WorksReady and WorksFailed count the reports on generations of works.
 	WorksReady, WorksFailed int
+	// AddOnCertificates counts the hub certificates that add-ons have reported.
+	AddOnCertificates int
 	// PlainLists counts the streaming lists that the hub could not serve.
 	PlainLists int
 	// Retries counts the failures that were tried again; LastError is the latest.
@@ -139,7 +141,7 @@ func (f *Fleet) deleteToken(ctx context.Context) error {
 func (f *Fleet) Stats() Stats {
 	stats := Stats{
 		Joined: int(f.joined.Load()), Connected: int(f.connected.Load()), Connects: int(f.connects.Load()),
-		WorksReady: int(f.worksReady.Load()), WorksFailed: int(f.worksFailed.Load()),
+		WorksReady: int(f.worksReady.Load()), WorksFailed: int(f.worksFailed.Load()), AddOnCertificates: int(f.addOnCertificates.Load()),
 		MarkedUnknown: int(f.markedUnknown.Load()), PlainLists: int(f.plainLists.Load()), Retries: int(f.retries.Load()),
 	}
 	if err := f.lastError.Load(); err != nil {

@@ -21,6 +21,7 @@ type work struct {
 		Workload struct {
 			Manifests []manifest `json:"manifests"`
 		} `json:"workload"`
+		ManifestConfigs []struct{} `json:"manifestConfigs"`
 	} `json:"spec"`
 	Status struct {
 		Conditions []metav1.Condition `json:"conditions"`
@@ -154,10 +155,25 @@ func (w *work) status(at stage) *workv1.ManifestWorkStatus {
 				Ordinal: int32(i), Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Resource: resource.Resource,
 				Name: m.Metadata.Name, Namespace: m.Metadata.Namespace,
 			},
-			Conditions: ofManifest,
+			Conditions: ofManifest, StatusFeedbacks: w.feedback(m, at),
 		})
 	}
 	return status
+}
+
+// feedback reports one pod for each Deployment of a work that has rules, as an add-on's does.
+func (w *work) feedback(m manifest, at stage) (result workv1.StatusFeedbackResult) {
+	if m.Kind != "Deployment" || len(w.Spec.ManifestConfigs) == 0 || at == applied {
+		return result
+	}
+	counts := []string{"Replicas"}
+	if at == ready {
+		counts = append(counts, "ReadyReplicas", "AvailableReplicas")
+	}
+	for _, name := range counts {
+		result.Values = append(result.Values, workv1.FeedbackValue{Name: name, Value: workv1.FieldValue{Type: workv1.Integer, Integer: new(int64(1))}})
+	}
+	return result
 }
 
 func (w *work) condition(conditionType string, holds bool, reason, message string) metav1.Condition {

@@ -26,6 +26,7 @@ func allPhases() []phase {
 		{name: "list", run: (*run).list},
 		{name: "reconnect", run: (*run).reconnect},
 		{name: "memory", run: (*run).memory},
+		{name: "addon", run: (*run).installAddOn},
 		{name: "hold", run: (*run).holdFleet, optional: true},
 		{name: "commands", run: (*run).runCommands, optional: true},
 		{name: "many-works", run: (*run).manyWorks, optional: true},

@@ -21,6 +21,7 @@ const (
 	rowListWorks    = "List works"
 	rowReconnect    = "Reconnect"
 	rowMemory       = "After all of that"
+	rowAddOn        = "Install an add-on"
 	rowHold         = "Hold"
 )
 
@@ -47,6 +48,7 @@ func targets() []target {
 		{rowListWorks, wall, 3},
 		{rowReconnect, cpu, 2},
 		{rowMemory, rss, 4},
+		{rowAddOn, cpu, 4},
 	}
 }
 

@@ -39,6 +39,8 @@ type run struct {
 	fleet  *simulator.Fleet
 	// prepared is set once the namespace for Placements exists.
 	prepared bool
+	// clusterScoped are the objects that do not go with that namespace.
+	clusterScoped []client.Object
 	// works counts the works that phases have made.
 	works int
 
@@ -83,6 +85,9 @@ func (r *run) cleanUp() error {
 	ctx, cancel := context.WithTimeout(context.Background(), r.timeout)
 	defer cancel()
 	var errs []error
+	for _, object := range r.clusterScoped {
+		errs = append(errs, client.IgnoreNotFound(r.client.Delete(ctx, object)))
+	}
 	if r.prepared {
 		errs = append(errs, r.client.Delete(ctx, benchNamespace()))
 	}

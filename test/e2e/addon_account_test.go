@@ -157,7 +157,7 @@ func TestClusterProfilesFollowBindingsAndClusters(t *testing.T) {
 	hub.WaitCondition(t, profile, "ControlPlaneHealthy", metav1.ConditionTrue)
 
 	hub.Kubectl(t, "patch", "clusterprofile", "edge", "-n", namespace, "--subresource=status", "--type=merge", "-p", `{"status":{"accessProviders":[{"name":"proxy"}]}}`)
-	agent.Kubectl(t, "patch", "managedcluster", "edge", "--subresource=status", "--type=merge", "-p",
+	hub.Kubectl(t, "patch", "managedcluster", "edge", "--subresource=status", "--type=merge", "-p",
 		`{"status":{"version":{"kubernetes":"v1.37.0"},"clusterClaims":[{"name":"region","value":"north"}]}}`)
 	agent.Report(t, metav1.ConditionFalse)
 	hub.WaitCondition(t, profile, "ControlPlaneHealthy", metav1.ConditionFalse)

@@ -173,6 +173,7 @@ func TestAddOnWithAManagerOfItsOwn(t *testing.T) {
 	settings := addonv1alpha1.ConfigGroupResource{Resource: "configmaps"}
 	definition, installed := addOn.Definition(), addOn.On("edge")
 	definition.Spec.SupportedConfigs = []addonv1alpha1.ConfigMeta{{ConfigGroupResource: settings, DefaultConfig: &addonv1alpha1.ConfigReferent{Namespace: "default", Name: "settings"}}}
+	definition.Spec.InstallStrategy.Type = addonv1alpha1.AddonInstallStrategyManual
 	hub.Create(t, definition, installed)
 	spoke.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: addOn.Name}})
 	addOn.WaitReason(t, "edge", "Progressing", "WaitingForManifestApplied")

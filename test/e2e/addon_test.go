@@ -281,5 +281,5 @@ func TestAddOnCrashingCanaryStopsTheRollout(t *testing.T) {
 	addOn.WaitReason(t, "b-rest", "Configured", "ConfigurationsNotConfigured")
 	addOn.WaitReason(t, "a-canary", "Available", "ProbeUnavailable")
 	addOnWaitLabel(t, hub, addOn, "a-canary", "unhealthy")
-	harness.Must(t, harness.Contains(hub.CLI(t, "status"), "FailureLimitPassed", "a-canary, add-on "+addOn.Name, "0 ready pods"))
+	harness.Must(t, harness.Contains(hub.CLI(t, "status"), "FailureLimitPassed", "a-canary, add-on "+addOn.Name, "CrashLoopBackOff"))
 }
