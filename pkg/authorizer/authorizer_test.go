@@ -30,15 +30,20 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
-// fleet answers as the hub's cache does. It cannot list, so a decision that
-// walked the fleet would panic.
+// fleet answers as the hub's cache does. It holds only clusters, and a decision
+// that walked the fleet would panic.
 type fleet struct {
 	client.Reader
 	clusters map[string]*clusterv1.ManagedCluster
 	err      error
 }
 
-func (*fleet) List(context.Context, client.ObjectList, ...client.ListOption) error { return nil }
+func (*fleet) List(_ context.Context, _ client.ObjectList, options ...client.ListOption) error {
+	if (&client.ListOptions{}).ApplyOptions(options).Namespace == "" {
+		panic("a list beyond one namespace")
+	}
+	return nil
+}
 
 func (f *fleet) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
 	if _, isCluster := into.(*clusterv1.ManagedCluster); !isCluster {
