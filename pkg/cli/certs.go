@@ -123,6 +123,7 @@ func (f rotateFlags) run(cmd *cobra.Command) error {
 	default:
 		_, err = hub.StartRotation(cmd.Context(), f.clientOnly)
 		news = "The rotation has started, and the hub has written a new admin.kubeconfig. Agents follow with their next heartbeat.\n" +
+			"Take a new backup: a hub that is restored from an earlier one does not know the agents that have followed.\n" +
 			"Once 'controlplane certs list' shows that no cluster depends on the old CA, run 'controlplane certs rotate-ca --finish'."
 	}
 	if err != nil {

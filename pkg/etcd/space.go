@@ -235,7 +235,11 @@ func (s *Space) reclaim(ctx context.Context) {
 		}
 		s.defragment()
 		s.full.Store(backend.SizeInUse() >= limits.Quota/100*fullShare)
-		s.nextReclaim = time.Now().Add(max(time.Second, 10*time.Since(began)))
+		pause := carePeriod
+		if s.measure().Refusing() {
+			pause = time.Second // somebody is waiting for a deletion to count
+		}
+		s.nextReclaim = time.Now().Add(max(pause, 10*time.Since(began)))
 	}
 	s.report(limits.Log)
 }

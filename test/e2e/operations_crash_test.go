@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -49,6 +50,15 @@ func (l *crashLedger) write(ctx context.Context, hub *harness.API, padding int) 
 			l.mu.Unlock()
 		}
 	}
+}
+
+func (l *crashLedger) reached(writes int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.writes < writes {
+		return fmt.Errorf("%d writes of %d", l.writes, writes)
+	}
+	return nil
 }
 
 func (l *crashLedger) verify(t *testing.T, hub *harness.API) {
@@ -112,6 +122,7 @@ func TestOperationsCrashesLoseNoAcknowledgedWrite(t *testing.T) {
 		client, err := operations.NewClient(hub.Config)
 		harness.Must(t, err)
 		ctx, stop := context.WithCancel(t.Context())
+		before := ledger.writes
 		var load sync.WaitGroup
 		for _, padding := range []int{0, 100, 20_000} {
 			load.Go(func() { ledger.write(ctx, hub.API, padding) })
@@ -120,6 +131,7 @@ func TestOperationsCrashesLoseNoAcknowledgedWrite(t *testing.T) {
 			for backup.WriteFile(file, func(out io.Writer) error { _, err := client.Backup(ctx, out); return err }) == nil {
 			}
 		})
+		hub.Await(t, "writes to be under way", func() error { return ledger.reached(before + 10) })
 		crashAfter(t, hub, within(1300*time.Millisecond))
 		stop()
 		load.Wait()
@@ -136,9 +148,7 @@ func TestOperationsCrashesLoseNoAcknowledgedWrite(t *testing.T) {
 			}
 		}
 	}
-	if t.Logf("%d writes were acknowledged", ledger.writes); ledger.writes == 0 {
-		t.Fatal("nothing was tested")
-	}
+	t.Logf("%d writes were acknowledged", ledger.writes)
 }
 
 func opsExists(path string) bool {
