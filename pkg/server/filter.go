@@ -14,6 +14,7 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/identity"
 	"github.com/multicluster-controlplane/controlplane/pkg/limits"
 	"github.com/multicluster-controlplane/controlplane/pkg/pki"
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
 // filteredAccess adds the hub's own filters and endpoints behind the authorizer's filter.
@@ -31,7 +32,12 @@ func (a *filteredAccess) Filter(next http.Handler) http.Handler {
 	return a.Access.Filter(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, _ := request.UserFrom(r.Context())
 		if agent, ok := identity.AgentOf(caller); ok {
-			if err := a.rate.Admit(agent.Cluster); err != nil {
+			// Users decide how often an agent dials for the tunnel, and must not use up its heartbeats.
+			budget := agent.Cluster
+			if info, _ := request.RequestInfoFrom(r.Context()); info.Subresource == standing.TunnelSubresource {
+				budget += "/" + standing.TunnelSubresource
+			}
+			if err := a.rate.Admit(budget); err != nil {
 				refuse(w, err)
 				return
 			}

@@ -35,7 +35,6 @@ func responseHeaders(from http.Header) http.Header {
 		"Content-Length", "Content-Encoding", "Content-Range", "Etag", "Last-Modified", "Vary", "Warning", "Retry-After",
 		"Connection", "Upgrade", "X-Stream-Protocol-Version", "X-Accepted-Stream-Protocol-Versions",
 		"Sec-Websocket-Accept", "Sec-Websocket-Protocol", "Sec-Websocket-Extensions")
-	header.Set("Content-Type", inertType(from.Get("Content-Type")))
 	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	header.Set("X-Content-Type-Options", "nosniff")
 	return header
@@ -73,6 +72,10 @@ func confine(reply *http.Response, cluster string) (*http.Response, error) {
 	confined := &http.Response{
 		ProtoMajor: 1, ProtoMinor: 1, StatusCode: reply.StatusCode, Header: responseHeaders(reply.Header),
 		Body: reply.Body, ContentLength: reply.ContentLength, Request: reply.Request,
+	}
+	// A client's cache would put the type of a 304 in place of the one that it has.
+	if reply.StatusCode != http.StatusNotModified {
+		confined.Header.Set("Content-Type", inertType(reply.Header.Get("Content-Type")))
 	}
 	location := reply.Header.Get("Location")
 	if location == "" || reply.StatusCode/100 != 3 {

@@ -93,11 +93,9 @@ func (h *Hub) send(out *http.Request, abandon context.CancelCauseFunc) (*http.Re
 	if err != nil {
 		return nil, err
 	}
-	confined, err := confine(reply, name)
-	if err != nil {
-		_ = reply.Body.Close()
-	}
-	return confined, err
+	// The proxy leaves the body open when it refuses a reply, such as an upgrade that nobody asked for.
+	context.AfterFunc(out.Context(), func() { _ = reply.Body.Close() })
+	return confine(reply, name)
 }
 
 func (h *Hub) probe(name string) error {

@@ -137,6 +137,9 @@ func TestTunnelCarriesKubectlAsTheCaller(t *testing.T) {
 		watch.WaitLog(t, "MODIFIED", "DELETED")
 		watch.Kill(t)
 		harness.Must(t, harness.Contains(kubectl("explain", "pod.spec"), "containers"))
+		// kubectl asks again with an ETag, and the OpenAPI server redirects from a stale hash.
+		harness.Must(t, harness.Contains(kubectl("api-resources"), "deployments", "configmaps"))
+		harness.Must(t, admin.Clientset.Discovery().RESTClient().Get().AbsPath("/openapi/v3/api/v1").Param("hash", "stale").Do(t.Context()).Error())
 	})
 
 	t.Run("anybody else needs rights on both sides", func(t *testing.T) {
@@ -174,12 +177,11 @@ func TestTunnelCarriesKubectlAsTheCaller(t *testing.T) {
 		harness.Must(t, tunnelGets(t, admin, "/api/%2e%2e/version", "400"))
 	})
 
+	t.Log("The hub stops with a watch open, and the tunnel comes back with it.")
+	awaitStop := tunnelWatch(t, admin)
+	hub.Stop(t)
+	awaitStop()
 	serverRequireCalmLog(t, hub)
-	t.Run("the hub stops with a watch open, and the tunnel comes back", func(t *testing.T) {
-		awaitEnd := tunnelWatch(t, admin)
-		hub.Stop(t)
-		awaitEnd()
-	})
 	hub.Start(t)
 	harness.Eventually(t, "the tunnel", func() error { return tunnelGets(t, admin, "/version", "200") })
 
