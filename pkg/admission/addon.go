@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/admission"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -74,6 +75,19 @@ func validateAddOnRequest(ctx context.Context, r request, cluster string, csr *c
 		return r.forbidden("%d requests of the add-on %q are waiting already: check that its manager runs, or delete them", len(open), id.Name)
 	}
 	return nil
+}
+
+// untrackAddOn leaves the add-ons that the hub makes without managedFields, which
+// cost a conversion per API version on each write. Tracking starts when somebody applies.
+func untrackAddOn(r request) error {
+	if r.GetOperation() != admission.Create || !identity.IsHub(r.GetUserInfo()) {
+		return nil
+	}
+	addOn, err := metadataOf(r.GetObject())
+	if err == nil {
+		addOn.SetManagedFields(nil)
+	}
+	return err
 }
 
 // validateAddOnStatus keeps a cluster from choosing who its add-on is, or which

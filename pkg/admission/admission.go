@@ -68,6 +68,8 @@ func (p *plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.
 		return foldReplicaSet(r)
 	case target{certificatesv1.GroupName, "certificatesigningrequests", ""}:
 		return labelJoinRequest(r)
+	case target{addonv1alpha1.GroupName, "managedclusteraddons", ""}:
+		return untrackAddOn(r)
 	default:
 		return nil
 	}
