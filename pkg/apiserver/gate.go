@@ -25,7 +25,7 @@ func (g *gate) wrap(next http.Handler) http.Handler {
 		select {
 		case <-g.opened:
 		default:
-			if inProcess := r.TLS == nil; !inProcess && !isHealthCheck(r.URL.Path) && !g.await(w, r) {
+			if !inProcess(r) && !isHealthCheck(r.URL.Path) && !g.await(w, r) {
 				return
 			}
 		}

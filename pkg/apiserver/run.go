@@ -94,6 +94,7 @@ func (s *Server) Drain() {
 		// Informers would take the closing server for a fault, and log it.
 		s.transport.closing.Store(true)
 		s.run.stop()
+		time.AfterFunc(s.generic.ShutdownDelayDuration, func() { close(s.endWatches) })
 		<-s.run.stopped
 	}
 }

@@ -94,6 +94,7 @@ type Server struct {
 	remote     *remoteProber
 	gate       *gate
 	native     nativeRouter
+	endWatches shutdownSignal
 
 	// ctx outlives the caller's, so that storage stays up while requests drain.
 	ctx        context.Context
@@ -105,7 +106,7 @@ type Server struct {
 // New builds the server and stores its seeds. The caller
 // must call Close.
 func New(ctx context.Context, base *Base, config Config) (_ *Server, err error) {
-	s := &Server{Base: base, gate: newGate(), native: nativeRouter{}}
+	s := &Server{Base: base, endWatches: make(shutdownSignal), gate: newGate(), native: nativeRouter{}}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		if err != nil {
@@ -129,7 +130,7 @@ func (s *Server) build(ctx context.Context, config Config) error {
 		if config.Tunnels != nil {
 			api = config.Tunnels.Filter(api, c.Authorization.Authorizer)
 		}
-		return s.gate.wrap(offerLeanWatch(genericapiserver.DefaultBuildHandlerChain(config.Access.Filter(api), c)))
+		return s.gate.wrap(offerLeanWatch(s.withFilters(config.Access.Filter(api), c)))
 	}
 	factory, err := s.configure(s.ctx, opts, config)
 	if err != nil {

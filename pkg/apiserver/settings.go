@@ -44,8 +44,6 @@ var setFeatureGates = sync.OnceValue(func() error {
 		// These serve version skew between peers, dial etcd on their own, and write leases.
 		string(features.UnknownVersionInteroperabilityProxy): false,
 		string(features.APIServerIdentity):                   false,
-		// An open watch then keeps a shallow stack, not that of the whole filter chain.
-		string(features.APIServingWithRoutine): true,
 		// It takes a 1 MB compressor for each event, and an agent's events are small.
 		string(features.WatchListCompression): false,
 	})
