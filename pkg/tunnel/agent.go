@@ -105,7 +105,7 @@ func (a *Agent) Run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	server := &http.Server{
-		Handler: a.spoke, BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: a.spoke.proxy.ErrorLog,
+		Handler: a.spoke, BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: a.spoke.proxies.log,
 		ReadHeaderTimeout: agentIdleTimeout, IdleTimeout: agentIdleTimeout,
 	}
 	_ = server.Serve(&dialedListener{conns: a.conns, done: ctx.Done(), close: cancel}) // fails when ctx ends

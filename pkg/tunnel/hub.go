@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 	"sync"
 	"time"
@@ -43,7 +42,7 @@ type Hub struct {
 	replicas *Replicas
 	// id starts this replica's tickets.
 	id        string
-	proxy     httputil.ReverseProxy
+	proxies   *proxies
 	transport *http.Transport
 	probes    singleflight.Group
 
@@ -59,7 +58,7 @@ type Hub struct {
 // NewHub returns a Hub that reads clusters from a cache. replicas may be nil.
 func NewHub(clusters client.Reader, replicas *Replicas) *Hub {
 	h := &Hub{
-		clusters: clusters, replicas: replicas, id: rand.Text(), proxy: newProxy(),
+		clusters: clusters, replicas: replicas, id: rand.Text(), proxies: newProxies(),
 		listeners: map[string]*listener{}, calls: map[string]*call{}, conns: map[string]sets.Set[*trackedConn]{},
 		requests: map[string]int{}, failures: map[string]error{},
 	}

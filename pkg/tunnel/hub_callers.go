@@ -53,7 +53,7 @@ func (h *Hub) serveCaller(w http.ResponseWriter, req *http.Request, name string,
 
 	ctx, cancel := context.WithCancelCause(req.Context())
 	defer cancel(nil)
-	proxy := h.proxy
+	proxy := h.proxies.forRequest(req)
 	proxy.Rewrite = func(r *httputil.ProxyRequest) {
 		r.Out.URL, r.Out.Host, r.Out.Trailer = target, "", nil
 		r.Out.Header = requestHeaders(r.Out.Header)

@@ -34,36 +34,25 @@ const (
 // spoke passes the hub's requests to the one API server, as their callers. It
 // trusts the hub to name the caller, and with nothing else.
 type spoke struct {
-	server   *url.URL
-	prefix   string
-	proxy    httputil.ReverseProxy
-	reviews  authorizationclient.AuthorizationV1Interface
-	bindings rbacclient.ClusterRoleBindingsGetter
+	server    *url.URL
+	prefix    string
+	proxies   *proxies
+	transport http.RoundTripper
+	reviews   authorizationclient.AuthorizationV1Interface
+	bindings  rbacclient.ClusterRoleBindingsGetter
 	// adminsSettled says that the hub's admins have what the agent can give them.
 	adminsSettled atomic.Bool
 }
 
 func newSpoke(config *rest.Config, hubName string) (*spoke, error) {
-	s := &spoke{prefix: namePrefix + hubName + ":", proxy: newProxy()}
+	s := &spoke{prefix: namePrefix + hubName + ":", proxies: newProxies()}
 	upgradable := rest.CopyConfig(config)
 	upgradable.NextProtos, upgradable.DisableCompression = []string{"http/1.1"}, true
 	var errs [4]error
 	s.server, _, errs[0] = rest.DefaultServerUrlFor(config)
-	s.proxy.Transport, errs[1] = rest.TransportFor(upgradable)
+	s.transport, errs[1] = rest.TransportFor(upgradable)
 	s.reviews, errs[2] = authorizationclient.NewForConfig(config)
 	s.bindings, errs[3] = rbacclient.NewForConfig(config)
-	s.proxy.Rewrite = s.rewrite
-	s.proxy.ModifyResponse = func(reply *http.Response) error {
-		if reply.StatusCode == http.StatusUnauthorized {
-			// The caller would take it for a refusal of their own credentials.
-			return errors.New("it does not take the agent's credentials")
-		}
-		return nil
-	}
-	s.proxy.ErrorHandler = func(w http.ResponseWriter, req *http.Request, err error) {
-		path := strings.TrimPrefix(req.URL.Path, strings.TrimSuffix(s.server.Path, "/"))
-		explain(w, path, http.StatusBadGateway, "the agent cannot use the cluster's API server: "+err.Error())
-	}
 	return s, errors.Join(errs[:]...)
 }
 
@@ -76,12 +65,27 @@ func (s *spoke) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	if req.Header.Get(adminHeader) != "" && !s.adminsSettled.Load() {
 		if err := s.bindAdmins(req.Context()); err != nil {
-			s.proxy.ErrorHandler(w, req, fmt.Errorf("give the hub's administrators their role: %w", err))
+			s.fail(w, req, fmt.Errorf("give the hub's administrators their role: %w", err))
 			return
 		}
 		s.adminsSettled.Store(true)
 	}
-	s.proxy.ServeHTTP(w, req)
+	proxy := s.proxies.forRequest(req)
+	proxy.Transport, proxy.Rewrite, proxy.ModifyResponse, proxy.ErrorHandler = s.transport, s.rewrite, checkSignedIn, s.fail
+	proxy.ServeHTTP(w, req)
+}
+
+// checkSignedIn holds back a 401, which callers would take for a refusal of their own credentials.
+func checkSignedIn(reply *http.Response) error {
+	if reply.StatusCode == http.StatusUnauthorized {
+		return errors.New("it does not take the agent's credentials")
+	}
+	return nil
+}
+
+func (s *spoke) fail(w http.ResponseWriter, req *http.Request, err error) {
+	path := strings.TrimPrefix(req.URL.Path, strings.TrimSuffix(s.server.Path, "/"))
+	explain(w, path, http.StatusBadGateway, "the agent cannot use the cluster's API server: "+err.Error())
 }
 
 func (s *spoke) rewrite(r *httputil.ProxyRequest) {

@@ -17,7 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const copyBufferSize = 64 << 10
+// Each read is written and flushed at once, so throughput follows the buffer's size.
+// A watch or a followed log holds its buffer for long, and mostly idles.
+const (
+	bulkBufferSize    = 256 << 10
+	trickleBufferSize = 32 << 10
+)
 
 // refuse answers with a Status, which kubectl prints.
 func refuse(w http.ResponseWriter, code int, format string, args ...any) {
@@ -99,22 +104,38 @@ func splice(a, b net.Conn) {
 	other.Wait()
 }
 
-// newProxy returns what the proxies of both ends have in common. Their errors
-// go to the caller, and not to the log.
-func newProxy() httputil.ReverseProxy {
-	return httputil.ReverseProxy{BufferPool: &bufferPool{}, ErrorLog: log.New(io.Discard, "", 0)}
+// proxies makes the reverse proxies of both ends.
+type proxies struct {
+	bulk, trickle bufferPool
+	// log drops their errors, which go to the caller.
+	log *log.Logger
 }
 
-type bufferPool struct{ pool sync.Pool }
+func newProxies() *proxies {
+	return &proxies{bulk: bufferPool{size: bulkBufferSize}, trickle: bufferPool{size: trickleBufferSize}, log: log.New(io.Discard, "", 0)}
+}
+
+func (p *proxies) forRequest(req *http.Request) *httputil.ReverseProxy {
+	proxy := &httputil.ReverseProxy{BufferPool: &p.bulk, ErrorLog: p.log}
+	if query := req.URL.Query(); query.Has("watch") || query.Has("follow") {
+		proxy.BufferPool = &p.trickle
+	}
+	return proxy
+}
+
+type bufferPool struct {
+	size int
+	pool sync.Pool
+}
 
 func (p *bufferPool) Get() []byte {
-	if buffer, ok := p.pool.Get().(*[copyBufferSize]byte); ok {
-		return buffer[:]
+	if buffer, ok := p.pool.Get().(*[]byte); ok {
+		return *buffer
 	}
-	return make([]byte, copyBufferSize)
+	return make([]byte, p.size)
 }
 
-func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[copyBufferSize]byte)(buffer)) }
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put(&buffer) }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
