@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,6 +34,8 @@ type Secrets struct {
 	secrets   corev1client.SecretInterface
 	metadata  metadata.ResourceInterface
 	scope     string
+	// written holds the keys that probably exist, so that Put needs one request.
+	written sync.Map
 }
 
 // NewSecrets returns the store called scope in a namespace.
@@ -90,6 +93,9 @@ func (s *Secrets) Put(ctx context.Context, key string, value []byte) error {
 		},
 		Data: map[string][]byte{valueField: value},
 	}
+	if _, known := s.written.LoadOrStore(key, true); !known && createSecret(ctx, s.core, secret) == nil {
+		return nil
+	}
 	_, err := s.secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		err = createSecret(ctx, s.core, secret)
@@ -105,6 +111,7 @@ func (s *Secrets) Put(ctx context.Context, key string, value []byte) error {
 
 // Delete implements Store.
 func (s *Secrets) Delete(ctx context.Context, key string) error {
+	s.written.Delete(key)
 	if err := s.secrets.Delete(ctx, s.name(key), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("delete state %q: %w", key, err)
 	}

@@ -92,7 +92,7 @@ func (p *pass) refreshApplied(ctx context.Context, create bool) error {
 		ObjectMeta: metav1.ObjectMeta{Name: p.appliedName, Labels: p.rec.Labels, Finalizers: []string{workv1.AppliedManifestWorkFinalizer}},
 		Spec:       workv1.AppliedManifestWorkSpec{HubHash: p.hubHash, AgentID: p.config.AgentID, ManifestWorkName: p.rec.Name},
 	}, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
+	if p.first = err == nil; apierrors.IsAlreadyExists(err) {
 		applied, err = p.appliedWorks.Get(ctx, p.appliedName, metav1.GetOptions{})
 	}
 	p.recheck = true

@@ -74,6 +74,8 @@ type pass struct {
 	changes map[tracker.Key]tracker.Change
 	// renewed is set if this work, or one that shares with it, has changed.
 	renewed bool
+	// first is set if the pass has created the AppliedManifestWork.
+	first bool
 	// inventory holds the UIDs that the AppliedManifestWork lists.
 	inventory map[workv1.ResourceIdentifier]string
 	// kindsDue is how long the kinds of a CRD that was just written may take.

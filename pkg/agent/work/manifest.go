@@ -193,12 +193,15 @@ func (p *pass) resolve(ctx context.Context, m *manifest) error {
 }
 
 func (p *pass) converge(ctx context.Context, m *manifest) error {
+	config := configFor(p.rec.Spec, m.identifier())
+	if p.createUnread(ctx, m, config) {
+		return nil
+	}
 	live, err := p.read(ctx, m.key)
 	if err != nil {
 		m.presence, m.readError = unreadable, err.Error()
 		return err
 	}
-	config := configFor(p.rec.Spec, m.identifier())
 	if live == nil && p.mayHaveCompleted(ctx, m, config) {
 		return nil
 	}
@@ -223,6 +226,23 @@ func (p *pass) converge(ctx context.Context, m *manifest) error {
 		}
 	}
 	return err
+}
+
+// createUnread saves a new work the read of each object, by guessing that it does
+// not exist. It reports false if that is no safe guess, or a wrong one.
+func (p *pass) createUnread(ctx context.Context, m *manifest, config workv1.ManifestConfigOption) bool {
+	updates := config.UpdateStrategy == nil || config.UpdateStrategy.Type == workv1.UpdateStrategyTypeUpdate
+	if !p.first || !updates || m.presence != unresolved || m.completed || p.rec.Complete {
+		return false
+	}
+	created, err := p.write(ctx, m, nil)
+	if err != nil || created == nil {
+		return false
+	}
+	m.note(created)
+	p.look(ctx, m, created, config)
+	m.completed = m.seen.Complete()
+	return true
 }
 
 // note records whether and in which version the object exists.
