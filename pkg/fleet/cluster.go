@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -67,9 +68,9 @@ func stateOf(cluster *clusterv1.ManagedCluster) (State, string) {
 	case available != nil && available.Status == metav1.ConditionTrue:
 		return Available, ""
 	case available != nil && available.Status == metav1.ConditionFalse:
-		return Unavailable, available.Message
+		return Unavailable, cmp.Or(available.Message, "Its agent reports it as unavailable, and gives no cause.")
 	case available != nil && joined:
-		return Offline, available.Message
+		return Offline, cmp.Or(available.Message, "Its state is unknown, and no cause is given.")
 	case standing.Enrolled(cluster):
 		return Joining, "Its agent is let in, but has not reported yet; if that lasts, see the agent's log."
 	default:
