@@ -3,7 +3,10 @@ package cli
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -32,9 +35,23 @@ func (o *outputFlag) Set(format string) error {
 	return nil
 }
 
+// printJSON also escapes the control characters beyond ASCII, which JSON allows
+// as they are and on which some terminals act.
 func printJSON[T any](out io.Writer, value T) error {
-	encoder := json.NewEncoder(out)
+	var text, escaped strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	for _, r := range text.String() {
+		if r > '~' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	_, err := io.WriteString(out, escaped.String())
+	return err
 }

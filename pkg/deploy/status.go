@@ -19,6 +19,7 @@ import (
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
 	"github.com/multicluster-controlplane/controlplane/pkg/rollout"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
@@ -71,7 +72,7 @@ type ClusterStatus struct {
 // Err is nil unless the rollout needs somebody.
 func (s *Status) Err() error {
 	if slices.Contains([]Phase{Failed, Stalled, Held, RolledBack}, s.Phase) {
-		return errors.New(s.Message)
+		return errors.New(decisions.Printable(s.Message))
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (d Deployment) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := summarize(set)
+	s := Overview(set)
 	switch clusters, err := d.clusters(ctx, set); {
 	case apierrors.IsForbidden(err):
 		s.Notes = append(s.Notes, "The clusters cannot be listed: "+err.Error())
@@ -129,7 +130,8 @@ func (d Deployment) Status(ctx context.Context) (*Status, error) {
 	return s, nil
 }
 
-func summarize(set *workset.Set) *Status {
+// Overview returns the state of a set's rollout, without its clusters.
+func Overview(set *workset.Set) *Status {
 	s := &Status{Name: set.Name, Namespace: set.Namespace, Revision: workset.ReadRecord(set).Revision, Clusters: []ClusterStatus{}}
 	s.Phase, s.Message = phaseOf(set)
 	for _, conditionType := range []string{
@@ -230,9 +232,9 @@ func (d Deployment) works(ctx context.Context) (map[string]*workset.Work, error)
 // Print writes the status for people.
 func (s *Status) Print(out io.Writer) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %s\n%s\n", s.Name, s.Phase, s.Message)
+	fmt.Fprintf(&b, "%s: %s\n%s\n", s.Name, s.Phase, decisions.Printable(s.Message))
 	for _, note := range s.Notes {
-		fmt.Fprintln(&b, note)
+		fmt.Fprintln(&b, decisions.Printable(note))
 	}
 	if len(s.Clusters) > 0 {
 		table := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0)
@@ -242,7 +244,7 @@ func (s *Status) Print(out io.Writer) error {
 			if cluster.Revision > 0 {
 				revision = strconv.Itoa(cluster.Revision)
 			}
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", cluster.Name, cluster.State, revision, cluster.Message)
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", decisions.Printable(cluster.Name), cluster.State, revision, decisions.Printable(cluster.Message))
 		}
 		_ = table.Flush()
 	}

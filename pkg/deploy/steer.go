@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
@@ -41,9 +42,15 @@ func (d Deployment) update(ctx context.Context, writer client.Writer, change fun
 }
 
 // Pause stops every change to the set's works.
-func (d Deployment) Pause(ctx context.Context) error {
+func (d Deployment) Pause(ctx context.Context) error { return d.setPaused(ctx, true) }
+
+// Unpause ends a pause. Unlike Resume it never confirms a removal, so it is
+// safe to repeat.
+func (d Deployment) Unpause(ctx context.Context) error { return d.setPaused(ctx, false) }
+
+func (d Deployment) setPaused(ctx context.Context, paused bool) error {
 	_, err := d.update(ctx, d.Client, func(set *workset.Set) error {
-		workset.Switch(set, workset.Paused, true)
+		workset.Switch(set, workset.Paused, paused)
 		return nil
 	})
 	return err
@@ -67,7 +74,7 @@ func (d Deployment) Resume(ctx context.Context) (string, error) {
 		default:
 			done = set.Name + " is not paused, and no removal is held."
 			if phase, message := phaseOf(set); phase == Failed || phase == Stalled {
-				return fmt.Errorf("%s is not paused, and resume cannot override its state: %s", set.Name, message)
+				return fmt.Errorf("%s is not paused, and resume cannot override its state: %s", set.Name, decisions.Printable(message))
 			}
 		}
 		return nil
@@ -142,6 +149,21 @@ func (d Deployment) Undo(ctx context.Context, number int) (workset.Revision, err
 		d.Warn("the rollout is paused, so no cluster changes until 'rollout resume'")
 	}
 	return target, err
+}
+
+// UndoTarget returns the number of the revision that Undo picks by itself, or
+// 0 if there is none.
+func (d Deployment) UndoTarget(ctx context.Context) (int, error) {
+	set, err := d.get(ctx)
+	if err != nil {
+		return 0, err
+	}
+	revisions, err := workset.Revisions(ctx, d.Client, set)
+	if err != nil {
+		return 0, err
+	}
+	target, _ := chooseRevision(revisions, workset.ContentOf(set).Hash(), 0) // fails only if there is none
+	return target.Number, nil
 }
 
 func chooseRevision(revisions []workset.Revision, currentHash string, number int) (workset.Revision, error) {

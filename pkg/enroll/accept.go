@@ -46,16 +46,17 @@ type Acceptance struct {
 	Held int
 }
 
-type joinRequest struct {
+// JoinRequest is an agent's request to join as a cluster.
+type JoinRequest struct {
 	identity.AgentRequest
-	csr *certificatesv1.CertificateSigningRequest
+	CSR *certificatesv1.CertificateSigningRequest
 }
 
 // Accept lets a cluster in, along with the agent that waits to join as it. It
 // returns once that agent has its certificate, or when ctx ends.
 func Accept(ctx context.Context, c client.Client, name string, opts AcceptOptions) (Acceptance, error) {
 	var cluster *clusterv1.ManagedCluster
-	var waiting []joinRequest
+	var waiting []JoinRequest
 	started := time.Now()
 	err := await(ctx, nil, func() (waitingFor string, err error) {
 		if cluster, err = getCluster(ctx, c, name); err != nil {
@@ -77,8 +78,8 @@ func Accept(ctx context.Context, c client.Client, name string, opts AcceptOption
 	result := Acceptance{Held: len(waiting), Vacant: chosen == nil && !standing.Enrolled(cluster)}
 	if chosen != nil {
 		result = Acceptance{Agent: chosen.Agent.Name, Replaced: standing.Enrolled(cluster), Held: len(waiting) - 1}
-		if err := approve(ctx, c, chosen.csr); err != nil {
-			return Acceptance{}, fmt.Errorf("approve the request %s: %w", chosen.csr.Name, err)
+		if err := approve(ctx, c, chosen.CSR); err != nil {
+			return Acceptance{}, fmt.Errorf("approve the request %s: %w", chosen.CSR.Name, err)
 		}
 	}
 	if err := changeCluster(ctx, c, cluster, func(latest *clusterv1.ManagedCluster) error { return admit(latest, chosen, opts.Replace) }); err != nil {
@@ -90,29 +91,34 @@ func Accept(ctx context.Context, c client.Client, name string, opts AcceptOption
 	return result, nil
 }
 
-// waitingRequests returns the latest request of each key that is not enrolled.
-func waitingRequests(ctx context.Context, reader client.Reader, cluster *clusterv1.ManagedCluster) ([]joinRequest, error) {
+func waitingRequests(ctx context.Context, reader client.Reader, cluster *clusterv1.ManagedCluster) ([]JoinRequest, error) {
 	var list certificatesv1.CertificateSigningRequestList
 	if err := reader.List(ctx, &list, client.MatchingLabels{clusterv1.ClusterNameLabelKey: cluster.Name}); err != nil {
 		return nil, fmt.Errorf("list the requests of cluster %q: %w", cluster.Name, err)
 	}
-	standing.SortRequests(list.Items)
-	var waiting []joinRequest
-	for i := range list.Items {
-		csr := &list.Items[i]
+	return Waiting(cluster, list.Items), nil
+}
+
+// Waiting returns, of a cluster's requests, the latest of each key that is not
+// enrolled: those among which Accept chooses. It sorts requests.
+func Waiting(cluster *clusterv1.ManagedCluster, requests []certificatesv1.CertificateSigningRequest) []JoinRequest {
+	standing.SortRequests(requests)
+	var waiting []JoinRequest
+	for i := range requests {
+		csr := &requests[i]
 		request, err := identity.ParseAgentRequest(csr)
 		if err != nil || !standing.OpenJoin(csr) || standing.FromEnrolled(cluster, csr, request) {
 			continue
 		}
-		waiting = slices.DeleteFunc(waiting, func(earlier joinRequest) bool { return earlier.KeyID() == request.KeyID() })
-		waiting = append(waiting, joinRequest{AgentRequest: request, csr: csr})
+		waiting = slices.DeleteFunc(waiting, func(earlier JoinRequest) bool { return earlier.KeyID() == request.KeyID() })
+		waiting = append(waiting, JoinRequest{AgentRequest: request, CSR: csr})
 	}
-	return waiting, nil
+	return waiting
 }
 
 // pick returns the request to admit, or nil to accept only the cluster. It
 // never guesses between two joiners: one of them may be an impostor.
-func pick(cluster *clusterv1.ManagedCluster, waiting []joinRequest, opts AcceptOptions) (*joinRequest, error) {
+func pick(cluster *clusterv1.ManagedCluster, waiting []JoinRequest, opts AcceptOptions) (*JoinRequest, error) {
 	name := cluster.Name
 	if cluster.DeletionTimestamp != nil && (!standing.Enrolled(cluster) || opts.Replace) {
 		return nil, fmt.Errorf("cluster %q is being removed; it can join again once that has finished", name)
@@ -124,7 +130,7 @@ func pick(cluster *clusterv1.ManagedCluster, waiting []joinRequest, opts AcceptO
 		return nil, nil
 	}
 	if opts.Request != "" {
-		i := slices.IndexFunc(waiting, func(r joinRequest) bool { return r.csr.Name == opts.Request })
+		i := slices.IndexFunc(waiting, func(r JoinRequest) bool { return r.CSR.Name == opts.Request })
 		if i < 0 {
 			return nil, fmt.Errorf("no request %q waits to join as %q; 'controlplane status %s' lists those that do", opts.Request, name, name)
 		}
@@ -142,10 +148,10 @@ func pick(cluster *clusterv1.ManagedCluster, waiting []joinRequest, opts AcceptO
 	}
 }
 
-func describe(requests []joinRequest) string {
+func describe(requests []JoinRequest) string {
 	lines := make([]string, len(requests))
 	for i, r := range requests {
-		lines[i] = fmt.Sprintf("  request %q from %s, agent %q, %s ago", r.csr.Name, r.csr.Spec.Username, r.Agent.Name, duration.HumanDuration(time.Since(r.csr.CreationTimestamp.Time)))
+		lines[i] = fmt.Sprintf("  request %q from %s, agent %q, %s ago", r.CSR.Name, r.CSR.Spec.Username, r.Agent.Name, duration.HumanDuration(time.Since(r.CSR.CreationTimestamp.Time)))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -170,15 +176,15 @@ func approve(ctx context.Context, c client.Client, csr *certificatesv1.Certifica
 	})
 }
 
-func admit(cluster *clusterv1.ManagedCluster, chosen *joinRequest, replace bool) error {
-	if chosen == nil || standing.FromEnrolled(cluster, chosen.csr, chosen.AgentRequest) {
+func admit(cluster *clusterv1.ManagedCluster, chosen *JoinRequest, replace bool) error {
+	if chosen == nil || standing.FromEnrolled(cluster, chosen.CSR, chosen.AgentRequest) {
 		cluster.Spec.HubAcceptsClient = true
 		return nil
 	}
 	if standing.Enrolled(cluster) && !replace {
 		return fmt.Errorf("another agent joined in the meantime; see 'controlplane status %s'", cluster.Name)
 	}
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.AdmitAnnotation, string(chosen.csr.UID))
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, standing.AdmitAnnotation, string(chosen.CSR.UID))
 	// When agents change, the hub accepts in the write that locks the old one out.
 	if !standing.Enrolled(cluster) {
 		cluster.Spec.HubAcceptsClient = true
@@ -187,7 +193,7 @@ func admit(cluster *clusterv1.ManagedCluster, chosen *joinRequest, replace bool)
 }
 
 // pendingAccess names what the cluster or its new agent still lacks.
-func pendingAccess(ctx context.Context, reader client.Reader, cluster *clusterv1.ManagedCluster, chosen *joinRequest) (string, error) {
+func pendingAccess(ctx context.Context, reader client.Reader, cluster *clusterv1.ManagedCluster, chosen *JoinRequest) (string, error) {
 	latest, err := sameCluster(ctx, reader, cluster)
 	if err != nil {
 		return "", err
@@ -201,7 +207,7 @@ func pendingAccess(ctx context.Context, reader client.Reader, cluster *clusterv1
 		return "", nil
 	}
 	csr := &certificatesv1.CertificateSigningRequest{}
-	if err := reader.Get(ctx, client.ObjectKeyFromObject(chosen.csr), csr); err != nil {
+	if err := reader.Get(ctx, client.ObjectKeyFromObject(chosen.CSR), csr); err != nil {
 		return "", err
 	}
 	if len(csr.Status.Certificate) == 0 {
