@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [containers, interop, packaging]
+  build-tags: [browser, containers, interop, packaging]
 
 linters:
   default: none

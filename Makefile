@@ -8,9 +8,9 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 export CGO_ENABLED := 0
 STRIP := -ldflags='-s -w'
 TEST := go test $(STRIP) -vet=off -timeout 60m $(TEST_FLAGS)
-TAGS := containers,interop,packaging
+TAGS := browser,containers,interop,packaging
 
-.PHONY: build run demo bench test lint image test-containers dist test-dist interop clean help
+.PHONY: build run demo bench test test-browser lint image test-containers dist test-dist interop clean help
 
 build: ## Build bin/controlplane
 	go build $(STRIP) -o bin/controlplane ./cmd/controlplane
@@ -27,6 +27,9 @@ bench: build ## Measure the hub under a simulated fleet; ARGS adds flags
 
 test: build ## Run the unit and end-to-end tests; needs only Go
 	$(TEST) ./...
+
+test-browser: build ## Drive the dashboard in headless Chromium
+	$(TEST) -count=1 -tags browser ./test/browser
 
 lint: ## Run go vet and golangci-lint on all code
 	go vet -tags $(TAGS) ./...
