@@ -14,6 +14,14 @@ linters:
     - staticcheck
     - unconvert
     - unused
+  settings:
+    misspell:
+      ignore-rules: [creater] # as Kubernetes spells it
+  exclusions:
+    rules:
+      # Add-ons are stored as v1alpha1, whose only fields for these are marked deprecated.
+      - linters: [staticcheck]
+        text: 'SA1019: .*\.(Subject|SignerName|InstallNamespace|SupportedConfigs) is deprecated'
 
 formatters:
   enable:

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -49,8 +50,8 @@ func defaulted(t *testing.T, cluster, old *clusterv1.ManagedCluster, asUnstructu
 	if old != nil {
 		oldObject, operation = form(old), admission.Update
 	}
-	write := admission.NewAttributesRecord(object, oldObject, clusterv1.SchemeGroupVersion.WithKind("ManagedCluster"), "", cluster.Name,
-		clusterv1.SchemeGroupVersion.WithResource("managedclusters"), "", operation, nil, false,
+	write := admission.NewAttributesRecord(object, oldObject, schema.GroupVersion(clusterv1.GroupVersion).WithKind("ManagedCluster"), "", cluster.Name,
+		schema.GroupVersion(clusterv1.GroupVersion).WithResource("managedclusters"), "", operation, nil, false,
 		&user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup}})
 	if err := (&plugin{}).Admit(t.Context(), write, nil); err != nil {
 		t.Fatal(err)

@@ -48,7 +48,8 @@ func (s seeder) store(ctx context.Context, store *etcd.Store, objects []client.O
 }
 
 func (s seeder) record(ctx context.Context, object client.Object) (etcd.Record, error) {
-	getter, resource := s.core, schema.GroupResource{}
+	getter := s.core
+	var resource schema.GroupResource
 	switch object.(type) {
 	case *apiextensionsv1.CustomResourceDefinition:
 		getter, resource = s.extensions, apiextensionsv1.Resource("customresourcedefinitions")

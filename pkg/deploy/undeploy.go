@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1beta1 "open-cluster-management.io/api/cluster/v1beta1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -41,7 +42,7 @@ func (d Deployment) Undeploy(ctx context.Context) error {
 	// The name is then free for the next deploy.
 	err = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		remaining := &metav1.PartialObjectMetadata{}
-		remaining.SetGroupVersionKind(workv1alpha1.SchemeGroupVersion.WithKind("ManifestWorkReplicaSet"))
+		remaining.SetGroupVersionKind(schema.GroupVersion(workv1alpha1.GroupVersion).WithKind("ManifestWorkReplicaSet"))
 		err := d.Client.Get(ctx, d.Key, remaining)
 		return apierrors.IsNotFound(err) || (err == nil && remaining.UID != set.UID), client.IgnoreNotFound(err)
 	})
@@ -78,7 +79,7 @@ func (d Deployment) WaitRemoved(ctx context.Context, progress func(string)) erro
 	// Quick at first, and then gentle on a hub that waits for an offline agent.
 	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, 2*time.Second) {
 		works := &metav1.PartialObjectMetadataList{}
-		works.SetGroupVersionKind(workv1.SchemeGroupVersion.WithKind("ManifestWorkList"))
+		works.SetGroupVersionKind(schema.GroupVersion(workv1.GroupVersion).WithKind("ManifestWorkList"))
 		err := d.Client.List(ctx, works, d.workLabel())
 		switch {
 		case denied(err):

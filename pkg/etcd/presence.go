@@ -37,7 +37,7 @@ func (s *Store) hold(ctx context.Context, key, value string) {
 		defer cancel()
 		_, _ = s.Client.Revoke(ctx, lease.ID) // it expires otherwise
 	}()
-	if _, err := s.Client.KV.Put(ctx, key, value, clientv3.WithLease(lease.ID)); err != nil {
+	if _, err := s.Client.Put(ctx, key, value, clientv3.WithLease(lease.ID)); err != nil {
 		return
 	}
 	renewals, err := s.Client.KeepAlive(ctx, lease.ID)

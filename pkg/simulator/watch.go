@@ -115,10 +115,10 @@ func (w *watcher[T]) stream(ctx context.Context) error {
 			return err
 		}
 		head := next.Object.head()
-		switch {
-		case next.Type == watch.Error:
+		switch next.Type {
+		case watch.Error:
 			return w.failed(&apierrors.StatusError{ErrStatus: metav1.Status{Code: head.Code, Message: head.Message}})
-		case next.Type == watch.Bookmark:
+		case watch.Bookmark:
 			listing = false
 			w.markSynced()
 		default:

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
@@ -78,7 +79,7 @@ func TestRegistrationNoEditChangesWhoIsEnrolled(t *testing.T) {
 			agent := hub.Enroll(t, harness.Name("edited"))
 			registrationWantTaints(t, hub, agent)
 			cluster := &unstructured.Unstructured{}
-			cluster.SetGroupVersionKind(clusterv1.SchemeGroupVersion.WithKind("ManagedCluster"))
+			cluster.SetGroupVersionKind(schema.GroupVersion(clusterv1.GroupVersion).WithKind("ManagedCluster"))
 			harness.Must(t, hub.Client.Get(t.Context(), client.ObjectKey{Name: agent.Cluster}, cluster))
 			cluster.SetAnnotations(map[string]string{standing.EnrollmentAnnotation: "another"})
 			edit(cluster)

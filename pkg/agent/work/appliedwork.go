@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	workv1 "open-cluster-management.io/api/work/v1"
 
@@ -57,7 +58,7 @@ func (e *Engine) load(ctx context.Context) error {
 func (e *Engine) appliedNameOf(work string) string { return e.hubHash + "-" + work }
 
 func (d *delivery) appliedKey() tracker.Key {
-	return tracker.Key{Resource: workv1.SchemeGroupVersion.WithResource("appliedmanifestworks"), Name: d.appliedName}
+	return tracker.Key{Resource: schema.GroupVersion(workv1.GroupVersion).WithResource("appliedmanifestworks"), Name: d.appliedName}
 }
 
 func (p *pass) setApplied(applied *workv1.AppliedManifestWork, err error) error {
@@ -86,7 +87,7 @@ func (p *pass) refreshApplied(ctx context.Context, create bool) error {
 	if p.applied != nil || !create {
 		return nil
 	}
-	p.appliedName = p.Engine.appliedNameOf(p.rec.Name)
+	p.appliedName = p.appliedNameOf(p.rec.Name)
 	p.tracker.Watch(p.rec.Name, p.appliedKey())
 	applied, err := p.appliedWorks.Create(ctx, &workv1.AppliedManifestWork{
 		ObjectMeta: metav1.ObjectMeta{Name: p.appliedName, Labels: p.rec.Labels, Finalizers: []string{workv1.AppliedManifestWorkFinalizer}},

@@ -144,7 +144,7 @@ func (p *pass) run(ctx context.Context, create bool) error {
 
 // enforce looks at the manifests that need it, and lets go of what has left.
 func (p *pass) enforce(ctx context.Context) error {
-	if p.delivery.revision != p.rec.revision {
+	if p.revision != p.rec.revision {
 		p.renew()
 	}
 	if p.renewed || p.recheck {
@@ -187,7 +187,7 @@ func (p *pass) renew() {
 	for _, m := range p.manifests {
 		known[m.id] = m.objectMemory
 	}
-	p.delivery.revision, p.manifests, p.renewed, p.recheck = p.rec.revision, nil, true, true
+	p.revision, p.manifests, p.renewed, p.recheck = p.rec.revision, nil, true, true
 	p.renewedAt, p.leftovers.released = time.Now(), nil
 	for i, id := range p.rec.objects {
 		m := newManifest(i, id, known[id])

@@ -68,7 +68,7 @@ func (p *pass) prune(ctx context.Context) {
 
 // remove lets go of everything and deletes the AppliedManifestWork.
 func (p *pass) remove(ctx context.Context) (done bool, err error) {
-	p.delivery.revision, p.manifests = revision{}, nil
+	p.revision, p.manifests = revision{}, nil
 	p.release(ctx, p.leavers(ctx, slices.Concat(p.rec.Leaving, p.rec.objects), nil), func(*leaver) bool { return false })
 	if p.leftovers.any {
 		p.pace.Reserve()

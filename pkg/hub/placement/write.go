@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1beta1 "open-cluster-management.io/api/cluster/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -133,7 +134,7 @@ func (p *pass) setMetadata(object *clusterv1beta1.PlacementDecision, wanted page
 	}
 	maps.Copy(object.Labels, p.labels(wanted))
 	decisions.SetOfflineGrace(object, p.OfflineGrace)
-	kind := clusterv1beta1.SchemeGroupVersion.WithKind("Placement")
+	kind := schema.GroupVersion(clusterv1beta1.GroupVersion).WithKind("Placement")
 	object.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(p.placement, kind)}
 }
 
