@@ -11,6 +11,7 @@ import (
 	clusterv1beta1 "open-cluster-management.io/api/cluster/v1beta1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/scheduler"
 )
 
@@ -29,7 +30,7 @@ func validatePlacement(ctx context.Context, r request, placement, old *clusterv1
 	if _, err := scheduler.Compile(&placement.Spec); err != nil {
 		// A warning with a control character would be dropped.
 		warning.AddWarning(ctx, "", fmt.Sprintf("Placement %s is misconfigured, and its decisions will not change until it is corrected: %s",
-			placement.Name, decisions.Printable(err.Error())))
+			placement.Name, printable.Line(err.Error())))
 	}
 	return nil
 }

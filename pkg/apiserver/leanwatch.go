@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/server/routine"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/api/legacyscheme"
 )
@@ -25,6 +26,8 @@ import (
 type leanWatch struct {
 	// revoked and shuttingDown are the innermost request's.
 	revoked, shuttingDown <-chan struct{}
+	// task is how Kubernetes served the stand-in. The request's context keeps it.
+	task *routine.Task
 
 	initial []watch.Event
 	changes watch.Interface
@@ -52,6 +55,9 @@ func offerLeanWatch(chain http.Handler) http.Handler {
 		defer lean.stop()
 		chain.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), leanWatchKey{}, lean)))
 		if lean.accepted {
+			if lean.task != nil {
+				lean.task.Func = nil
+			}
 			lean.stream(w)
 		}
 	})
@@ -63,6 +69,7 @@ func bindLeanWatch(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if lean, ok := leanWatchFrom(r.Context()); ok {
 			lean.revoked, lean.shuttingDown = r.Context().Done(), request.ServerShutdownSignalFrom(r.Context()).ShuttingDown()
+			lean.task = routine.TaskFrom(r.Context())
 		}
 		next.ServeHTTP(w, r)
 	})

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/enroll"
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 )
 
 func newAcceptCommand() *cobra.Command {
@@ -79,7 +79,7 @@ func eachCluster(cmd *cobra.Command, names []string, act func(name string, progr
 			done, err := act(name, func(progress string) {
 				output.Lock()
 				defer output.Unlock()
-				cmd.PrintErrf("%s: %s\n", name, fleet.Printable(progress))
+				cmd.PrintErrf("%s: %s\n", name, printable.Line(progress))
 			})
 			output.Lock()
 			defer output.Unlock()

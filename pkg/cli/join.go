@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
 	"github.com/multicluster-controlplane/controlplane/pkg/install"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
@@ -117,6 +117,6 @@ func agentNamespace(flags *clientFlags) string {
 
 func agentInstallation(cmd *cobra.Command, flags *clientFlags) (install.Installation, error) {
 	c, err := flags.client()
-	progress := func(step string) { cmd.PrintErrln(fleet.Printable(step)) }
+	progress := func(step string) { cmd.PrintErrln(printable.Line(step)) }
 	return install.Installation{Client: c, Namespace: agentNamespace(flags), Progress: progress}, err
 }

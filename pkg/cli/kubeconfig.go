@@ -17,7 +17,7 @@ import (
 
 	"github.com/multicluster-controlplane/controlplane/pkg/config"
 	"github.com/multicluster-controlplane/controlplane/pkg/enroll"
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 	"github.com/multicluster-controlplane/controlplane/pkg/tunnel"
 )
@@ -140,9 +140,9 @@ func checkTunnel(cmd *cobra.Command, flags *clientFlags, name string) error {
 	case err == nil:
 		return nil
 	case apierrors.IsForbidden(err), strings.Contains(err.Error(), tunnel.ErrNoCluster.Error()):
-		return errors.New(fleet.Printable(err.Error()))
+		return errors.New(printable.Line(err.Error()))
 	default:
-		cmd.PrintErrln("Warning:", fleet.Printable(err.Error()))
+		cmd.PrintErrln("Warning:", printable.Line(err.Error()))
 		return nil
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/retained"
 )
 
@@ -58,7 +58,7 @@ workloads as deleting their works would have.`,
 			}
 			listing := fmt.Sprintf("This deletes from cluster %s what these works delivered:\n", cluster)
 			for _, work := range works {
-				listing += "  " + fleet.Printable(work) + "\n"
+				listing += "  " + printable.Line(work) + "\n"
 			}
 			if _, err := fmt.Fprint(cmd.OutOrStdout(), listing); err != nil {
 				return err
@@ -70,7 +70,7 @@ workloads as deleting their works would have.`,
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
-			if err := retained.Prune(ctx, c, cluster, works, func(state string) { cmd.PrintErrln(fleet.Printable(state)) }); err != nil {
+			if err := retained.Prune(ctx, c, cluster, works, func(state string) { cmd.PrintErrln(printable.Line(state)) }); err != nil {
 				return err
 			}
 			if report, err = retained.Read(cmd.Context(), c, cluster); err != nil {

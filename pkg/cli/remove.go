@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/enroll"
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
 )
 
@@ -49,7 +49,7 @@ func newRemoveCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
-			opts.Progress = func(progress string) { cmd.PrintErrln(fleet.Printable(progress)) }
+			opts.Progress = func(progress string) { cmd.PrintErrln(printable.Line(progress)) }
 			left, err := enroll.Remove(ctx, c, plan, opts)
 			report := ""
 			if len(left) > 0 {
@@ -102,7 +102,7 @@ func describeWorks(works []enroll.Work) string {
 	var text strings.Builder
 	for _, work := range works {
 		for _, object := range work.Objects {
-			fmt.Fprintf(&text, "  %s (work %s)\n", fleet.Printable(object), work.Name)
+			fmt.Fprintf(&text, "  %s (work %s)\n", printable.Line(object), work.Name)
 		}
 	}
 	return text.String()

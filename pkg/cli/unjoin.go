@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
 	"github.com/multicluster-controlplane/controlplane/pkg/install"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 )
 
 func newUnjoinCommand() *cobra.Command {
@@ -51,7 +51,7 @@ The default namespace is ` + install.Name + `.`,
 			}
 			report := "The agent is removed."
 			if plan.ClusterName != "" {
-				report += fmt.Sprintf(" If the hub still lists the cluster, run 'controlplane remove %s --force' there.", fleet.Printable(plan.ClusterName))
+				report += fmt.Sprintf(" If the hub still lists the cluster, run 'controlplane remove %s --force' there.", printable.Line(plan.ClusterName))
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), report)
 			return err
@@ -78,7 +78,7 @@ func describeUnjoin(plan install.Removal, deleteWorkloads bool) string {
 	case deleteWorkloads:
 		lines = append(lines, "and what the hub delivered:")
 		for _, object := range plan.Workloads {
-			lines = append(lines, "  "+fleet.Printable(install.Describe(object)))
+			lines = append(lines, "  "+printable.Line(install.Describe(object)))
 		}
 	default:
 		lines = append(lines, fmt.Sprintf("The objects that the hub delivered (%d) stay; --delete-workloads deletes them too.", len(plan.Workloads)))

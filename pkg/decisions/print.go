@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 )
 
 // Print writes the explanation as a table.
@@ -24,13 +25,13 @@ func (e *Explanation) Print(out io.Writer) error {
 		fmt.Fprintf(&text, "Cluster sets: %s\n", strings.Join(e.Sets, ", "))
 	}
 	for _, note := range e.Notes {
-		fmt.Fprintf(&text, "Note: %s\n", Printable(note))
+		fmt.Fprintf(&text, "Note: %s\n", printable.Line(note))
 	}
 	if len(e.Clusters) > 0 {
 		text.WriteString("\n")
 		header := []string{"CLUSTER", "SELECTED", "GROUP", "SCORE"}
 		for _, p := range e.Prioritizers {
-			header = append(header, fmt.Sprintf("%s(x%d)", Printable(p.Name), p.Weight))
+			header = append(header, fmt.Sprintf("%s(x%d)", printable.Line(p.Name), p.Weight))
 		}
 		rows := []string{strings.Join(append(header, "WHY"), "\t")}
 		for _, c := range e.Clusters {
@@ -63,7 +64,7 @@ func (e *Explanation) row(c ClusterExplanation) []string {
 	if c.Score != nil {
 		score = strconv.FormatInt(*c.Score, 10)
 	}
-	row := []string{Printable(c.Name), selected, cmp.Or(group, none), score}
+	row := []string{printable.Line(c.Name), selected, cmp.Or(group, none), score}
 	for _, p := range e.Prioritizers {
 		if value, scored := c.Scores[p.Name]; scored {
 			row = append(row, strconv.FormatInt(value, 10))
@@ -71,16 +72,5 @@ func (e *Explanation) row(c ClusterExplanation) []string {
 			row = append(row, none)
 		}
 	}
-	return append(row, Printable(c.Detail))
-}
-
-// Printable keeps text from others, such as a claim quoted in a CEL error,
-// from breaking a line or steering a terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
+	return append(row, printable.Line(c.Detail))
 }

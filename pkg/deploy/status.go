@@ -19,7 +19,7 @@ import (
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/rollout"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
@@ -72,7 +72,7 @@ type ClusterStatus struct {
 // Err is nil unless the rollout needs somebody.
 func (s *Status) Err() error {
 	if slices.Contains([]Phase{Failed, Stalled, Held, RolledBack}, s.Phase) {
-		return errors.New(decisions.Printable(s.Message))
+		return errors.New(printable.Line(s.Message))
 	}
 	return nil
 }
@@ -232,9 +232,9 @@ func (d Deployment) works(ctx context.Context) (map[string]*workset.Work, error)
 // Print writes the status for people.
 func (s *Status) Print(out io.Writer) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %s\n%s\n", s.Name, s.Phase, decisions.Printable(s.Message))
+	fmt.Fprintf(&b, "%s: %s\n%s\n", s.Name, s.Phase, printable.Line(s.Message))
 	for _, note := range s.Notes {
-		fmt.Fprintln(&b, decisions.Printable(note))
+		fmt.Fprintln(&b, printable.Line(note))
 	}
 	if len(s.Clusters) > 0 {
 		table := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0)
@@ -244,7 +244,7 @@ func (s *Status) Print(out io.Writer) error {
 			if cluster.Revision > 0 {
 				revision = strconv.Itoa(cluster.Revision)
 			}
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", decisions.Printable(cluster.Name), cluster.State, revision, decisions.Printable(cluster.Message))
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable.Line(cluster.Name), cluster.State, revision, printable.Line(cluster.Message))
 		}
 		_ = table.Flush()
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
@@ -74,7 +74,7 @@ func (d Deployment) Resume(ctx context.Context) (string, error) {
 		default:
 			done = set.Name + " is not paused, and no removal is held."
 			if phase, message := phaseOf(set); phase == Failed || phase == Stalled {
-				return fmt.Errorf("%s is not paused, and resume cannot override its state: %s", set.Name, decisions.Printable(message))
+				return fmt.Errorf("%s is not paused, and resume cannot override its state: %s", set.Name, printable.Line(message))
 			}
 		}
 		return nil

@@ -13,7 +13,7 @@ import (
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/decisions"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 	"github.com/multicluster-controlplane/controlplane/pkg/workset"
 )
 
@@ -87,7 +87,7 @@ func (w *waiter) watch(ctx context.Context) (done bool, err error) {
 			case Complete, Held, RolledBack:
 				return true, failure
 			case Paused, Deleting:
-				return true, fmt.Errorf("the rollout cannot finish: %s", decisions.Printable(status.Message))
+				return true, fmt.Errorf("the rollout cannot finish: %s", printable.Line(status.Message))
 			case Progressing:
 				giveUp = nil
 			case Failed, Stalled:
@@ -117,14 +117,14 @@ func (w *waiter) show(set *workset.Set) *Status {
 	for _, line := range append(failures(set), condition(set, workset.ConditionRetained).Message, condition(set, workset.ConditionRolledBack).Message) {
 		if line != "" && !w.shown.Has(line) {
 			w.shown.Insert(line)
-			w.progress("  " + decisions.Printable(line))
+			w.progress("  " + printable.Line(line))
 		}
 	}
 	return status
 }
 
 func (w *waiter) say(line string) {
-	if line = decisions.Printable(line); line != w.last {
+	if line = printable.Line(line); line != w.last {
 		w.last = line
 		w.progress(line)
 	}
@@ -139,7 +139,7 @@ func (d Deployment) Glance(ctx context.Context) {
 			return false, err
 		}
 		if phase, message := phaseOf(set); phase != Progressing && phase != Complete {
-			d.Warn(decisions.Printable(message))
+			d.Warn(printable.Line(message))
 		}
 		return true, nil
 	})

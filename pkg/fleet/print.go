@@ -9,9 +9,10 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 )
 
 // Limits on the overview; the page of one cluster and JSON have none.
@@ -78,7 +79,7 @@ func printProblems(w io.Writer, general []Problem, clusters []Cluster, limit int
 	}
 	line(w, "Needs attention:")
 	for _, problem := range problems[:min(limit, len(problems))] {
-		line(w, "  %s: %s: %s", Printable(problem.Object), Printable(problem.Reason), Printable(problem.Message))
+		line(w, "  %s: %s: %s", printable.Line(problem.Object), printable.Line(problem.Reason), printable.Line(problem.Message))
 	}
 	if len(problems) > limit {
 		line(w, "  and %d more; see 'controlplane status NAME' or '-o json'", len(problems)-limit)
@@ -123,15 +124,4 @@ func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 
 // line leaves errors to the final flush of the buffer underneath.
 func line(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
 
-func cell(text string) string { return cmp.Or(Printable(text), "-") }
-
-// Printable keeps text that an agent wrote on one line and out of the
-// terminal's controls.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
-}
+func cell(text string) string { return cmp.Or(printable.Line(text), "-") }

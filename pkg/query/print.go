@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
+	"github.com/multicluster-controlplane/controlplane/pkg/printable"
 )
 
 const (
@@ -155,7 +155,7 @@ func (t *Table) headings(answer Answer) []string {
 		heading := ""
 		if t.Wide || column.Priority == 0 {
 			// A kind's own column, such as a Cluster, must not replace ours.
-			for heading = fleet.Printable(strings.ToUpper(column.Name)); slices.Contains(taken, heading); {
+			for heading = printable.Line(strings.ToUpper(column.Name)); slices.Contains(taken, heading); {
 				heading += "'"
 			}
 		}
@@ -171,7 +171,7 @@ func (t *Table) put(line map[string]string, column, text string) {
 	if _, known := t.widths[column]; !known {
 		t.columns = append(t.columns, column)
 	}
-	line[column] = fleet.Printable(text)
+	line[column] = printable.Line(text)
 	t.widths[column] = min(max(t.widths[column], utf8.RuneCountInString(column), utf8.RuneCountInString(text), len(none)), maxPadding)
 }
 
@@ -196,7 +196,7 @@ func Describe(failures []Failure) []string {
 		if len(names) > maxNamed {
 			named += fmt.Sprintf(" and %d more (-o json names all)", len(names)-maxNamed)
 		}
-		lines = append(lines, fleet.Printable(named+": "+cause))
+		lines = append(lines, printable.Line(named+": "+cause))
 	}
 	slices.Sort(lines)
 	return lines
