@@ -34,11 +34,9 @@ func TestAddOnThroughTheStockAgent(t *testing.T) {
 			pod := addOn.SignIn(t, spoke, cluster)
 			harness.Must(t, harness.Report(t, pod, cluster))
 			harness.Must(t, harness.Refused(harness.Report(t, pod, "other"), apierrors.IsForbidden))
-			if driver == "csr" {
-				addOn.WaitReason(t, cluster, "ClusterCertificateRotated", "ClientCertificateUpdated")
-			} else {
-				addOn.WaitReason(t, cluster, "TokenRefreshed", "AddonTokenRefreshed")
-			}
+			// The stock agent's condition for its credential is lost if that one write meets a conflict.
+			signedInAs := map[string]string{"csr": "system:open-cluster-management:cluster:" + cluster, "token": "system:serviceaccount:" + cluster}
+			harness.Must(t, harness.Contains(pod.Kubectl(t, "auth", "whoami"), signedInAs[driver]))
 			harness.Must(t, harness.Contains(clusteradm(t, hub.API, "get", "addon").Run(t).OK(t), addOn.Name, cluster, "Available -> true"))
 
 			addOn.Edit(t, "value: hello", "value: goodbye")
