@@ -182,7 +182,11 @@ func (h placementHub) create(objects ...client.Object) error {
 	for _, wanted := range objects {
 		object := wanted.DeepCopyObject().(client.Object)
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{"run": h.run}))
-		if err := h.Client.Create(h.t.Context(), object); err != nil {
+		err := h.Client.Create(h.t.Context(), object)
+		if _, namespace := wanted.(*corev1.Namespace); namespace {
+			err = client.IgnoreAlreadyExists(err) // a hub may have made the cluster's namespace first
+		}
+		if err != nil {
 			return err
 		}
 		switch wanted.(type) {
