@@ -26,8 +26,6 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 
-	"github.com/multicluster-controlplane/controlplane/pkg/standing"
-	"github.com/multicluster-controlplane/controlplane/pkg/version"
 )
 
 const (
@@ -201,11 +199,8 @@ func (i *inventory) facts() spokeFacts {
 	if i.nodes.HasSynced() {
 		facts.capacity, facts.allocatable = sumNodes(cached[*corev1.Node](i.nodes))
 	}
-	if facts.probed && (i.claims.HasSynced() || i.config.NoClaims) {
+	if i.claims.HasSynced() || i.config.NoClaims {
 		facts.claims = selectClaims(cached[*clusterv1alpha1.ClusterClaim](i.claims), i.config.Options)
-		if facts.tunnel {
-			facts.claims = slices.Insert(facts.claims, 1, clusterv1.ManagedClusterClaim{Name: standing.TunnelClaim, Value: "on"})
-		}
 	}
 	return facts
 }
@@ -236,14 +231,14 @@ func sumNodes(nodes []*corev1.Node) (capacity, allocatable clusterv1.ResourceLis
 	return capacity, allocatable
 }
 
-// selectClaims returns the agent's own claim, the reserved ones, then as many
-// others as are allowed, each in order of name.
+// selectClaims returns the reserved claims, then as many others as are allowed,
+// each in order of name.
 func selectClaims(claims []*clusterv1alpha1.ClusterClaim, options Options) []clusterv1.ManagedClusterClaim {
 	slices.SortFunc(claims, func(a, b *clusterv1alpha1.ClusterClaim) int { return strings.Compare(a.Name, b.Name) })
-	reserved := []clusterv1.ManagedClusterClaim{{Name: standing.AgentClaim, Value: version.Release}}
+	reserved := []clusterv1.ManagedClusterClaim{}
 	var custom []clusterv1.ManagedClusterClaim
 	for _, claim := range claims {
-		if _, private := claim.Labels[spokeOnlyLabel]; private || claim.Spec.Value == "" || claim.Name == standing.AgentClaim || claim.Name == standing.TunnelClaim {
+		if _, private := claim.Labels[spokeOnlyLabel]; private || claim.Spec.Value == "" || madeByAgent(claim.Name) {
 			continue
 		}
 		entry := clusterv1.ManagedClusterClaim{Name: claim.Name, Value: claim.Spec.Value}

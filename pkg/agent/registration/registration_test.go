@@ -22,6 +22,7 @@ import (
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/standing"
+	"github.com/multicluster-controlplane/controlplane/pkg/version"
 )
 
 func writeFile(t *testing.T, content string) string {
@@ -133,7 +134,7 @@ func TestSelectClaims(t *testing.T) {
 		for _, claim := range selectClaims(claims, Options{MaxCustomClaims: &limit, ReservedClaimSuffixes: []string{".mine"}}) {
 			got = append(got, claim.Name)
 		}
-		if want = append([]string{standing.AgentClaim, "id.k8s.io", "z.mine"}, want...); !slices.Equal(got, want) {
+		if want = append([]string{"id.k8s.io", "z.mine"}, want...); !slices.Equal(got, want) {
 			t.Errorf("with a limit of %d: got %v, want %v", limit, got, want)
 		}
 	}
@@ -148,8 +149,12 @@ func TestFindingsKeepWhatOthersOwn(t *testing.T) {
 		ClusterClaims: []clusterv1.ManagedClusterClaim{{Name: "old"}},
 	}}
 	findings{}.applyTo(cluster)
-	if len(cluster.Status.Capacity) != 3 || len(cluster.Status.ClusterClaims) != 1 {
+	if len(cluster.Status.Capacity) != 3 {
 		t.Fatalf("facts that are not known yet changed the status: %+v", cluster.Status)
+	}
+	claims := []clusterv1.ManagedClusterClaim{{Name: standing.AgentClaim, Value: version.Release}, {Name: "old"}}
+	if diff := cmp.Diff(claims, cluster.Status.ClusterClaims); diff != "" {
+		t.Errorf("before the cluster's claims are known: %s", diff)
 	}
 	findings{spoke: spokeFacts{capacity: clusterv1.ResourceList{"cpu": two}, allocatable: clusterv1.ResourceList{"cpu": one}}}.applyTo(cluster)
 	if diff := cmp.Diff(clusterv1.ResourceList{"cpu": two, "sockets": one}, cluster.Status.Capacity); diff != "" {

@@ -21,6 +21,8 @@ import (
 	"k8s.io/klog/v2"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/multicluster-controlplane/controlplane/pkg/standing"
+	"github.com/multicluster-controlplane/controlplane/pkg/version"
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
@@ -169,16 +171,33 @@ func (f findings) applyTo(cluster *clusterv1.ManagedCluster) {
 		maps.Copy(capacity, f.spoke.capacity)
 		status.Capacity, status.Allocatable = capacity, f.spoke.allocatable
 	}
-	if f.spoke.claims != nil {
-		status.ClusterClaims = f.spoke.claims
-		if f.rotationFollowed != "" {
-			status.ClusterClaims = append(slices.Clip(f.spoke.claims), clusterv1.ManagedClusterClaim{Name: wire.RotationClaim, Value: f.rotationFollowed})
-		}
-	}
+	status.ClusterClaims = f.claims(status.ClusterClaims)
 	for i := range status.ManagedNamespaces {
 		entry := &status.ManagedNamespaces[i]
 		if condition, ok := f.namespaces[entry.Name]; ok {
 			meta.SetStatusCondition(&entry.Conditions, condition)
 		}
 	}
+}
+
+// claims puts the agent's own claims before the cluster's. They are in every
+// report, since the hub takes a cluster without them for one with a stock agent.
+func (f findings) claims(reported []clusterv1.ManagedClusterClaim) []clusterv1.ManagedClusterClaim {
+	claims := []clusterv1.ManagedClusterClaim{{Name: standing.AgentClaim, Value: version.Release}}
+	tunnel := clusterv1.ManagedClusterClaim{Name: standing.TunnelClaim, Value: "on"}
+	// Only a cluster that answers can tell that the tunnel is off.
+	if f.spoke.tunnel || (f.spoke.failure != "" && slices.Contains(reported, tunnel)) {
+		claims = append(claims, tunnel)
+	}
+	if f.rotationFollowed != "" {
+		claims = append(claims, clusterv1.ManagedClusterClaim{Name: wire.RotationClaim, Value: f.rotationFollowed})
+	}
+	if f.spoke.claims != nil {
+		return append(claims, f.spoke.claims...)
+	}
+	return append(claims, slices.DeleteFunc(slices.Clone(reported), func(claim clusterv1.ManagedClusterClaim) bool { return madeByAgent(claim.Name) })...)
+}
+
+func madeByAgent(claim string) bool {
+	return claim == standing.AgentClaim || claim == standing.TunnelClaim || claim == wire.RotationClaim
 }
