@@ -3,11 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/spf13/pflag"
-	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/agent"
 	"github.com/multicluster-controlplane/controlplane/pkg/agent/registration"
@@ -16,7 +13,7 @@ import (
 // upstreamAgentFlags are the flags and feature gates of the upstream
 // multicluster-controlplane's agent that this one has no use for.
 type upstreamAgentFlags struct {
-	gates map[string]bool
+	gates featureGates
 }
 
 // ignoredAgentFlags gives, for each flag without effect, what holds instead.
@@ -55,7 +52,7 @@ func refusedAgentFlags() map[string]refusedAgentFlag {
 }
 
 func (u *upstreamAgentFlags) addTo(flags *pflag.FlagSet, options *registration.Options) {
-	flags.Var(cliflag.NewMapStringBool(&u.gates), "feature-gates", "OCM feature gates, as NAME=true|false; docs/join.md says what each does here")
+	u.gates.addTo(flags, "docs/migrating.md")
 
 	hidden := pflag.NewFlagSet("upstream", pflag.ContinueOnError)
 	hidden.StringVar(&options.ClusterName, "spoke-cluster-name", "", "")
@@ -80,14 +77,8 @@ func (u *upstreamAgentFlags) apply(flags *pflag.FlagSet, config *agent.Config) (
 			errs = append(errs, fmt.Errorf("--%s asks for %s, which this agent does not have: remove the flag", flag.Name, refused.feature))
 		}
 	})
-	for _, name := range slices.Sorted(maps.Keys(u.gates)) {
-		warning, err := applyAgentGate(name, u.gates[name], config)
-		if warning != "" {
-			warnings = append(warnings, fmt.Sprintf("Feature gate %s=%t has no effect: %s", name, u.gates[name], warning))
-		}
-		errs = append(errs, err)
-	}
-	return warnings, errors.Join(errs...)
+	gateWarnings, err := u.gates.apply(func(name string, on bool) (string, error) { return applyAgentGate(name, on, config) })
+	return append(warnings, gateWarnings...), errors.Join(append(errs, err)...)
 }
 
 func applyAgentGate(name string, on bool, config *agent.Config) (warning string, err error) {
@@ -100,26 +91,26 @@ func applyAgentGate(name string, on bool, config *agent.Config) (warning string,
 		config.AddOns.NoAccounts = !on
 	case "RawFeedbackJsonString":
 		if !on {
-			return "the feature is always on", nil
+			return "has no effect: the feature is always on", nil
 		}
 	case "ExecutorValidatingCaches":
 		if on {
-			return "an executor's rights are checked at each apply", nil
+			return "has no effect: an executor's rights are checked at each apply", nil
 		}
 	case "ClusterProperty":
 		if on {
-			return "this release does not have the feature yet", nil
+			return "has no effect: this release does not have the feature yet", nil
 		}
 	case "V1beta1CSRAPICompatibility":
 		if on {
-			return "the agent uses certificates.k8s.io/v1", nil
+			return "has no effect: the agent uses certificates.k8s.io/v1", nil
 		}
 	case "MultipleHubs":
 		if on {
 			return "", errors.New("feature gate MultipleHubs: this agent has one hub: turn the gate off")
 		}
 	default:
-		return "", fmt.Errorf("--feature-gates: %s is not a gate of the agent; docs/join.md lists them", name)
+		return "", fmt.Errorf("--feature-gates: %s is not a gate of the agent; docs/migrating.md lists them", name)
 	}
 	return "", nil
 }

@@ -3,11 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/spf13/pflag"
-	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/server"
 )
@@ -15,7 +12,7 @@ import (
 // upstreamServerFlags are the flags and feature gates of the upstream
 // multicluster-controlplane. Each works, warns that it has no effect, or is refused.
 type upstreamServerFlags struct {
-	gates   map[string]bool
+	gates   featureGates
 	drivers []string
 }
 
@@ -63,7 +60,7 @@ func refusedServerFlags() map[string]string {
 }
 
 func (u *upstreamServerFlags) addTo(flags *pflag.FlagSet, opts *server.Options) {
-	flags.Var(cliflag.NewMapStringBool(&u.gates), "feature-gates", "OCM feature gates, as NAME=true|false; docs/configuration.md says what each does here")
+	u.gates.addTo(flags, "docs/configuration.md")
 
 	hidden := pflag.NewFlagSet("upstream", pflag.ContinueOnError)
 	hidden.StringSliceVar(&u.drivers, "enabled-registration-drivers", nil, "")
@@ -95,14 +92,8 @@ func (u *upstreamServerFlags) apply(flags *pflag.FlagSet, opts *server.Options) 
 			errs = append(errs, fmt.Errorf("--enabled-registration-drivers: this hub has no %s driver, only csr: remove it", driver))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(u.gates)) {
-		warning, err := applyServerGate(name, u.gates[name], opts)
-		if warning != "" {
-			warnings = append(warnings, fmt.Sprintf("Feature gate %s=%t %s", name, u.gates[name], warning))
-		}
-		errs = append(errs, err)
-	}
-	return warnings, errors.Join(errs...)
+	gateWarnings, err := u.gates.apply(func(name string, on bool) (string, error) { return applyServerGate(name, on, opts) })
+	return append(warnings, gateWarnings...), errors.Join(append(errs, err)...)
 }
 
 func applyServerGate(name string, on bool, opts *server.Options) (warning string, err error) {
