@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -21,8 +22,11 @@ const (
 	// maxPadding keeps one long cell from widening every row.
 	maxPadding = 100
 	maxColumns = 64
-	maxNamed   = 50
 	none       = "<none>"
+	// maxCauses, and maxNamed clusters for each, keep the failures from pushing
+	// the rows off the screen.
+	maxCauses = 10
+	maxNamed  = 10
 )
 
 // Failure is a cluster that gave no answer.
@@ -184,13 +188,18 @@ func (t *Table) writeLine(w *bufio.Writer, cell func(column string) string) {
 }
 
 // Describe returns a line for each cause of failure, which names its clusters.
+// The most common cause comes first.
 func Describe(failures []Failure) []string {
 	byCause := map[string][]string{}
 	for _, failure := range failures {
 		byCause[failure.Error] = append(byCause[failure.Error], failure.Cluster)
 	}
+	causes := slices.SortedFunc(maps.Keys(byCause), func(a, b string) int {
+		return cmp.Or(cmp.Compare(len(byCause[b]), len(byCause[a])), cmp.Compare(a, b))
+	})
 	var lines []string
-	for cause, names := range byCause {
+	for _, cause := range causes[:min(len(causes), maxCauses)] {
+		names := byCause[cause]
 		slices.Sort(names)
 		named := strings.Join(names[:min(len(names), maxNamed)], ", ")
 		if len(names) > maxNamed {
@@ -198,6 +207,8 @@ func Describe(failures []Failure) []string {
 		}
 		lines = append(lines, printable.Line(named+": "+cause))
 	}
-	slices.Sort(lines)
+	if len(causes) > maxCauses {
+		lines = append(lines, fmt.Sprintf("and more: -o json has all %d causes", len(causes)))
+	}
 	return lines
 }

@@ -2,6 +2,7 @@ package query
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -32,5 +33,16 @@ new       a [2J b   3000000   forged
 away, down: it is offline`
 	if diff := cmp.Diff(want, out.String()+strings.Join(Describe(failures), "\n")); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFailuresOfALargeFleetStayShort(t *testing.T) {
+	var failures []Failure
+	for i := range 1000 {
+		failures = append(failures, Failure{fmt.Sprint("away-", i), "it is offline"}, Failure{fmt.Sprint("odd-", i), fmt.Sprint("fault ", i)})
+	}
+	lines := Describe(failures)
+	if len(lines) != maxCauses+1 || !strings.HasSuffix(lines[0], " and 990 more (-o json names all): it is offline") || !strings.Contains(lines[maxCauses], "all 1001 causes") {
+		t.Errorf("got %d lines:\n%.2000s", len(lines), strings.Join(lines, "\n"))
 	}
 }

@@ -110,7 +110,8 @@ func (r *run) ask(ctx context.Context, name string) Answer {
 		err = fmt.Errorf("no answer within %s; --timeout waits longer", r.Timeout)
 	default:
 		// Without the name, clusters that fail alike can be named together.
-		err = errors.New(strings.TrimPrefix(err.Error(), "cannot reach cluster "+name+": "))
+		cause := strings.TrimPrefix(err.Error(), "cannot reach cluster "+name+": ")
+		err = errors.New(strings.Replace(cause, fmt.Sprintf("%s %q is forbidden: ", clusterv1.Resource("managedclusters"), name), "on the hub, ", 1))
 	}
 	return Answer{Cluster: name, Err: err}
 }

@@ -73,7 +73,7 @@ func (p profile) describe(status *clusterv1.ManagedClusterStatus) {
 		{Name: "product.open-cluster-management.io", Value: "Simulated"},
 		{Name: "region.open-cluster-management.io", Value: p.region},
 		// Without it the hub warns that a stock agent may evict workloads.
-		{Name: standing.AgentClaim, Value: "simulated"},
+		{Name: standing.AgentClaim, Value: standing.SimulatedAgent},
 	}
 }
 

@@ -55,6 +55,9 @@ const (
 	// AgentClaim is the cluster claim in which our agent reports its version.
 	AgentClaim = "agent.multicluster-controlplane.open-cluster-management.io"
 
+	// SimulatedAgent is the value of AgentClaim on a simulated cluster.
+	SimulatedAgent = "simulated"
+
 	// TunnelClaim is the cluster claim that our agent reports while it offers the tunnel.
 	TunnelClaim = "tunnel.multicluster-controlplane.open-cluster-management.io"
 	// TunnelSubresource, of its ManagedCluster, is where an agent opens the tunnel.

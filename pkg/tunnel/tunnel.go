@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,6 +59,8 @@ func Check(cluster *clusterv1.ManagedCluster) error {
 		return errors.New("it is offline; 'controlplane status' has the details")
 	case hasClaim(cluster, standing.TunnelClaim):
 		return nil
+	case slices.Contains(cluster.Status.ClusterClaims, clusterv1.ManagedClusterClaim{Name: standing.AgentClaim, Value: standing.SimulatedAgent}):
+		return errors.New("it is simulated, and has no API server")
 	case hasClaim(cluster, standing.AgentClaim):
 		return errors.New("its tunnel is off; --tunnel=on for 'controlplane join' or the agent turns it on, or --self-management-tunnel for the hub's own cluster")
 	default:
