@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -109,6 +110,8 @@ type follower struct {
 
 	changed signal
 	running sync.WaitGroup
+	// departing is the cluster once it is being deleted. The informer may have dropped it since.
+	departing atomic.Pointer[clusterv1.ManagedCluster]
 	// workers and ledger belong to the loop in Follow.
 	workers map[duty]*worker
 	ledger  ledger
@@ -136,7 +139,9 @@ func Follow(ctx context.Context, config Config) error {
 	if !cache.WaitFor(ctx, "", f.Cluster.HasSyncedChecker(), f.addOns.HasSyncedChecker()) {
 		return nil
 	}
-	if _, err := f.Cluster.AddEventHandler(f.changed.onEvent()); err != nil {
+	if _, err := f.Cluster.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: f.noteCluster, UpdateFunc: func(_, cluster any) { f.noteCluster(cluster) },
+	}); err != nil {
 		return nil // the informer has stopped, and this connection is over
 	}
 
@@ -148,7 +153,38 @@ func Follow(ctx context.Context, config Config) error {
 		}
 		f.changed.await(ctx, pace.next(err, never))
 	}
+	if err := f.leave(ctx); err != nil {
+		f.Log.Error("Cannot delete the ServiceAccounts of the removed cluster; delete them to end their tokens", "error", err)
+	}
 	return nil
+}
+
+func (f *follower) noteCluster(item any) {
+	if cluster := item.(*clusterv1.ManagedCluster); cluster.DeletionTimestamp != nil {
+		f.departing.Store(cluster)
+	}
+	f.changed.raise()
+}
+
+// leave ends the accounts of a cluster that is being deleted. The hub does not
+// wait for that, so the cluster and the connection may be gone before a sync.
+func (f *follower) leave(ctx context.Context) error {
+	cluster := f.departing.Load()
+	if cluster == nil || f.NoAccounts {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
+	defer cancel()
+	f.dismiss(nil)
+	if err := f.ledger.record(ctx, nil); err != nil {
+		return err
+	}
+	return f.ledger.sweep(ctx, nil, func(o object) (bool, error) {
+		if o.Resource != serviceAccounts {
+			return false, nil
+		}
+		return true, f.remove(ctx, o, cluster)
+	})
 }
 
 func (f *follower) connect() error {

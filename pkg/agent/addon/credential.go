@@ -95,7 +95,7 @@ func (f *follower) create(ctx context.Context, namespace string, ours bool, crea
 // remove deletes what a duty has left.
 func (f *follower) remove(ctx context.Context, o object, cluster *clusterv1.ManagedCluster) (err error) {
 	// The removal of the cluster may end the connection at any moment.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 	defer cancel()
 	if o.Resource == secrets {
 		err = f.spoke.core.Secrets(o.Namespace).Delete(ctx, o.Name, metav1.DeleteOptions{})

@@ -23,6 +23,8 @@ const (
 	recheck = time.Hour
 	// patience is how long a failure goes unreported, since most are races.
 	patience = 2 * time.Second
+	// removalTimeout bounds the clearing up that outlasts the connection to the hub.
+	removalTimeout = 5 * time.Second
 )
 
 // The resources of the objects that duties look after.
