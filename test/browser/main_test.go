@@ -113,19 +113,42 @@ func (b *tab) counts(selector string, want int) {
 	b.await(fmt.Sprintf("document.querySelectorAll(%s).length === %d", quoted(selector), want))
 }
 
-// click clears the toasts away, and clicks near the top left corner of the element.
+// aim clears the toasts away, and gives a point near the top left corner of the
+// element. The next click sets window.hit, or is swallowed if it lands elsewhere.
+const aim = `(selector) => {
+	document.getElementById('toasts').replaceChildren();
+	const element = document.querySelector(selector);
+	element.scrollIntoView({block: 'center'});
+	window.hit = false;
+	window.onlyThere ??= (event) => {
+		window.hit = Boolean(event.target.closest(window.aimedAt));
+		if (window.hit) return;
+		event.preventDefault();
+		event.stopImmediatePropagation();
+	};
+	window.aimedAt = selector;
+	addEventListener('click', window.onlyThere, {capture: true, once: true});
+	const {x, y} = element.getBoundingClientRect();
+	return [x + 6, y + 6];
+}`
+
+// click clicks the element with the mouse, and aims again if an update of the
+// page has moved it meanwhile.
 func (b *tab) click(selector string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%s)?.matches(':not([aria-disabled=true])')", quoted(selector)))
-	at, err := evaluate[[]float64](b, fmt.Sprintf(`{
-		document.getElementById('toasts').replaceChildren();
-		const element = document.querySelector(%s);
-		element.scrollIntoView({block: 'center'});
-		const {x, y} = element.getBoundingClientRect();
-		[x + 6, y + 6];
-	}`, quoted(selector)))
-	harness.Must(b.t, err)
-	b.do(chromedp.MouseClickXY(at[0], at[1]))
+	harness.Eventually(b.t, "a click on "+selector, func() error {
+		b.await(fmt.Sprintf("document.querySelector(%s)?.matches(':not([aria-disabled=true])')", quoted(selector)))
+		at, err := evaluate[[]float64](b, fmt.Sprintf("(%s)(%s)", aim, quoted(selector)))
+		if err != nil {
+			return err
+		}
+		b.do(chromedp.MouseClickXY(at[0], at[1]))
+		hit, err := evaluate[bool](b, "window.hit")
+		if harness.Must(b.t, err); !hit {
+			return fmt.Errorf("it was no longer at %v", at)
+		}
+		return nil
+	})
 }
 
 func (b *tab) press(keys string) {

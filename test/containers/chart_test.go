@@ -149,7 +149,8 @@ spec:
       storage: true
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 `)
-	node.Kubectl(t, "wait", "--for=condition=Established", "crd/routes.route.openshift.io")
+	// Helm finds the kind through discovery, which follows the CRD's establishment.
+	harness.Eventually(t, "Routes in discovery", func() error { return node.KubectlCommand(t, "get", "routes").Run(t).Err() })
 	r := node.newRelease(t)
 	r.apply(t, "--set", "route.enabled=true")
 	if termination := r.kubectl(t, "get", "route", hubName, "-o", "jsonpath={.spec.tls.termination}"); termination != "passthrough" {

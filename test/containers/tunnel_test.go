@@ -54,6 +54,7 @@ func testTunnel(t *testing.T, node *cluster) {
 
 	t.Log("Helm installs a pod, and kubectl watches it start.")
 	edge.Kubectl(t, "create", "namespace", namespace)
+	node.WaitDefaultAccount(t, namespace)
 	edge.Kubectl(t, "config", "set-context", "--current", "--namespace", namespace)
 	watch := edge.KubectlCommand(t, "get", "pods", "--watch").Start(t, "kubectl watch")
 	dir := t.TempDir()
@@ -67,7 +68,7 @@ spec:
   containers:
   - name: web
     image: `+sleepImage+`
-    command: [sh, -c, "ln -s busybox /bin/tar; busybox httpd -p 8080 -h /tmp; echo started; : >/tmp/log; busybox tail -f /tmp/log"]
+    command: [sh, -c, "ln -s busybox /bin/tar; busybox httpd -p 8080 -h /tmp; : >/tmp/log; echo started; busybox tail -f /tmp/log"]
 `)
 	(&cluster{API: edge}).helm("install", "web", dir, "--wait").Run(t).OK(t)
 	watch.WaitLog(t, "Running")

@@ -69,7 +69,7 @@ func TestAddOnAgentCannotChooseAnIdentity(t *testing.T) {
 		}
 	}
 	granted := request("own", addOn.Name, own)
-	agent.Create(t, granted)
+	harness.Eventually(t, "the registered subject to pass", func() error { return agent.Client.Create(t.Context(), granted) })
 	hub.WaitFor(t, granted, func() error { return harness.Contains(string(granted.Status.Certificate), "CERTIFICATE") })
 
 	patch := func(object client.Object, status string) error {
@@ -95,7 +95,9 @@ func TestAddOnAgentCannotChooseAnIdentity(t *testing.T) {
 	harness.Must(t, patch(beta, fmt.Sprintf(betaSigner, account)))
 	addOn.WaitReason(t, "own", "TokenInfrastructureReady", "TokenInfrastructureReady")
 	harness.Must(t, harness.Refused(agent.Client.Create(t.Context(), request("own", addOn.Name, pkix.Name{CommonName: account})), apierrors.IsForbidden))
-	agent.Kubectl(t, "create", "token", "-n", "own", addOn.Name+"-agent")
+	harness.Eventually(t, "the right to the account's tokens", func() error {
+		return agent.KubectlCommand(t, "create", "token", "-n", "own", addOn.Name+"-agent").Run(t).Err()
+	})
 	hub.Create(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "own", Name: "deploy-agent"}})
 	agent.KubectlCommand(t, "create", "token", "-n", "own", "deploy-agent").Run(t).Fails(t, "forbidden")
 }

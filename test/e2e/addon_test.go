@@ -281,5 +281,8 @@ func TestAddOnCrashingCanaryStopsTheRollout(t *testing.T) {
 	addOn.WaitReason(t, "b-rest", "Configured", "ConfigurationsNotConfigured")
 	addOn.WaitReason(t, "a-canary", "Available", "ProbeUnavailable")
 	addOnWaitLabel(t, hub, addOn, "a-canary", "unhealthy")
-	harness.Must(t, harness.Contains(hub.CLI(t, "status"), "FailureLimitPassed", "a-canary, add-on "+addOn.Name, "CrashLoopBackOff"))
+	// The deadline may pass before the spoke has a pod to crash.
+	harness.Eventually(t, "status to name the crash", func() error {
+		return harness.Contains(hub.CLI(t, "status"), "FailureLimitPassed", "a-canary, add-on "+addOn.Name, "CrashLoopBackOff")
+	})
 }

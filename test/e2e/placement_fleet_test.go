@@ -75,6 +75,17 @@ func (f *placementFleet) add(labels map[string]string, names ...string) {
 	}
 }
 
+// waitScheduler waits until the scheduler, too, sees these clusters as available.
+// A Placement of fewer would keep what it chose from an earlier view.
+func (f *placementFleet) waitScheduler(names ...string) {
+	f.tb.Helper()
+	f.place("all", "")
+	f.waitSelects("all", strings.Join(names, " "))
+	page := &f.pages("all")[0]
+	harness.Must(f.tb, f.Client.Delete(f.tb.Context(), f.placement("all")))
+	f.WaitGone(f.tb, page)
+}
+
 func setPlacementHealth(c *clusterv1.ManagedCluster, available metav1.ConditionStatus) {
 	meta.SetStatusCondition(&c.Status.Conditions, metav1.Condition{Type: clusterv1.ManagedClusterConditionAvailable, Status: available, Reason: "Test"})
 }

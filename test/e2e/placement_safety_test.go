@@ -27,6 +27,7 @@ func TestPlacementKeepsDecisionsThroughMistakesAndRestarts(t *testing.T) {
 	f := newPlacementFleet(t, hub)
 	f.add(map[string]string{"env": "prod"}, "a", "b")
 	f.add(map[string]string{"env": "dev"}, "c")
+	f.waitScheduler("a", "b", "c")
 	good := placementByCEL(`managedCluster.metadata.labels.env == "prod"`)
 	f.place("p", good)
 	f.waitSelects("p", "a b")
@@ -71,6 +72,7 @@ func TestPlacementFailsOverOnTimeAndStays(t *testing.T) {
 	const seconds = 3
 	f := newPlacementFleet(t, harness.SharedHub(t))
 	f.add(nil, "a", "b")
+	f.waitScheduler("a", "b")
 	spec := fmt.Sprintf("numberOfClusters: 1\ntolerations: [{key: cluster.open-cluster-management.io/unreachable, operator: Exists, tolerationSeconds: %d}]", seconds)
 	f.place("p", spec)
 	f.waitSelects("p", "a")

@@ -122,10 +122,7 @@ func TestPlacementsBalanceWhenCreatedTogether(t *testing.T) {
 	f := newPlacementFleet(t, harness.SharedHub(t))
 	names := placementNames(1, 8)
 	f.add(nil, names...)
-	f.place("all", "")
-	f.waitSelects("all", strings.Join(names, " "))
-	harness.Must(t, f.Client.Delete(t.Context(), f.placement("all")))
-	f.WaitGone(t, &clusterv1beta1.PlacementDecision{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "all-decision-1"}})
+	f.waitScheduler(names...)
 
 	for _, name := range names {
 		f.place(name, "numberOfClusters: 1")
@@ -145,6 +142,7 @@ func TestPlacementSpreadsAndAvoids(t *testing.T) {
 	f := newPlacementFleet(t, harness.SharedHub(t))
 	f.add(map[string]string{"zone": "a"}, "a1", "a2")
 	f.add(map[string]string{"zone": "b"}, "b1", "b2")
+	f.waitScheduler("a1", "a2", "b1", "b2")
 	f.place("p", "numberOfClusters: 2\nspreadPolicy: {spreadConstraints: [{topologyKey: zone, topologyKeyType: Label, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]}")
 	f.waitSelects("p", "a1 b1")
 	b1 := f.cluster("b1")

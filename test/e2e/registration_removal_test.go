@@ -33,7 +33,7 @@ func TestRegistrationRemovedCertificateNeverWorksAgain(t *testing.T) {
 
 	// Even the very same manifest makes another cluster.
 	exported.ResourceVersion, exported.UID = "", ""
-	hub.Create(t, exported)
+	harness.Eventually(t, "admission to see that the namespace is gone", func() error { return hub.Client.Create(t.Context(), exported) })
 	hub.WaitCondition(t, exported, clusterv1.ManagedClusterConditionHubAccepted, metav1.ConditionTrue)
 	registrationWaitRefused(t, old, apierrors.IsUnauthorized)
 	hub.Enroll(t, name).Heartbeat(t, time.Now())
@@ -113,7 +113,7 @@ func TestRegistrationRemoveOutlastsASilentAgent(t *testing.T) {
 	hub.Kubectl(t, "delete", "managedcluster", agent.Cluster, "--wait=false")
 	hub.WaitCondition(t, cluster, clusterv1.ManagedClusterConditionDeleting, metav1.ConditionFalse)
 
-	hub.CLICommand(t, "remove", agent.Cluster, "--yes", "--timeout=2s").Run(t).Fails(t, "timed out", "--force")
+	hub.CLICommand(t, "remove", agent.Cluster, "--yes", "--timeout=5s").Run(t).Fails(t, "timed out", "--force")
 	harness.Must(t, harness.Contains(hub.CLI(t, "remove", agent.Cluster, "--yes", "--force"), "stay on the cluster"))
 	registrationWantNothingLeft(t, hub, agent)
 }

@@ -217,6 +217,7 @@ func TestRegistrationRefusesReservedAndTakenNames(t *testing.T) {
 	}
 
 	taken := hub.Namespace(t)
+	hub.WaitDefaultAccount(t, taken)
 	bound := hub.AsToken(t, "--auto-approve", "--cluster-name", taken)
 	for _, api := range []*harness.API{token, bound} {
 		registrationWantError(t, api.Client.Create(t.Context(), registrationCluster(taken)), apierrors.IsForbidden, "already has a namespace")
@@ -226,7 +227,7 @@ func TestRegistrationRefusesReservedAndTakenNames(t *testing.T) {
 	late := harness.Name("late")
 	token.Create(t, registrationCluster(late))
 	hub.Create(t, registrationNamespace(late))
-	hub.Token(t) // A round trip, so that the hub has seen the namespace.
+	hub.WaitDefaultAccount(t, late)
 	token.Ask(t, late).WaitHeld(t, "ApprovalPending")
 }
 

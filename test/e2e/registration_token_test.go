@@ -51,7 +51,9 @@ func TestRegistrationTokens(t *testing.T) {
 	t.Run("a bootstrap kubeconfig", func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "bootstrap")
 		harness.Must(t, os.WriteFile(path, []byte(hub.CLI(t, "token", "create", "--auto-approve", "-o", "kubeconfig")), 0o600))
-		harness.Connect(t, path).Ask(t, "by-file").WaitCertificate(t)
+		holder := harness.Connect(t, path)
+		holder.WaitSignedIn(t)
+		holder.Ask(t, "by-file").WaitCertificate(t)
 	})
 
 	t.Run("a listed user", func(t *testing.T) {

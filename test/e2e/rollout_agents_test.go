@@ -233,8 +233,10 @@ func TestRolloutOfRealInputs(t *testing.T) {
 	const job = `{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {backoffLimit: 0,
   template: {spec: {restartPolicy: Never, containers: [{name: job, image: job-a}]}}}}`
 	f.deployText(job, "--max-failures", "100%", "--wait").Fails(t, "failed on 1 cluster", f.cluster("a").Name)
-	status := f.waitStates("Failed: a=Failed b=Succeeded")
-	harness.Must(t, harness.Contains(status.Clusters[0].Message, "migrate", "backoff limit"))
+	// The pod fails first, and the Job once its controller has seen that.
+	harness.Eventually(t, "the Job's own verdict", func() error {
+		return harness.Contains(f.waitStates("Failed: a=Failed b=Succeeded").Clusters[0].Message, "migrate", "backoff limit")
+	})
 
 	t.Log("undeploy leaves the namespace that it created")
 	f.run("undeploy", "app", "--wait").OK(t)

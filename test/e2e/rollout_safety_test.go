@@ -31,7 +31,12 @@ func TestRolloutKeepsWorksWhileItsPlacementIsFaulty(t *testing.T) {
 	p := f.placement("p")
 	f.Update(t, p, func() { p.Annotations = map[string]string{clusterv1beta1.PlacementDisableAnnotation: "true"} })
 	page := &f.pages("p")[0]
-	f.UpdateStatus(t, page, func() { page.Status.Decisions = page.Status.Decisions[:1] })
+	set := f.app()
+	f.WaitFor(t, set, func() error {
+		// The scheduler repairs the page until it has seen the annotation.
+		f.UpdateStatus(t, page, func() { page.Status.Decisions = page.Status.Decisions[:1] })
+		return harness.HasReason(set.Status.Conditions, workset.ConditionStalled, workset.ReasonPlacementUnsettled)
+	})
 	f.waitSet(workset.ConditionStalled, workset.ReasonPlacementUnsettled, "list 1 clusters, and its status says 2")
 	harness.Must(t, unchanged())
 	f.UpdateStatus(t, p, func() { p.Status.NumberOfSelectedClusters = 1 })
@@ -79,6 +84,7 @@ func TestRolloutStopsIfAnUpdatedClusterGoesSilent(t *testing.T) {
 func TestRolloutFailsOver(t *testing.T) {
 	t.Parallel()
 	f := newRolloutFleet(t, harness.SharedHub(t), "a b")
+	f.waitScheduler("a", "b")
 	f.place("p", "numberOfClusters: 1")
 	f.write("v1", "{name: p, rolloutStrategy: {type: Progressive, progressive: {maxConcurrency: 1}}}")
 	f.waitHas("a=v1")

@@ -11,6 +11,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
@@ -69,7 +70,8 @@ func TestServerWorksWithKubectl(t *testing.T) {
 	hub.KubectlCommand(t, "auth", "can-i", "list", "secrets", "--as", "somebody").Run(t).Fails(t)
 
 	hub.Apply(t, serverWidgetCRD)
-	hub.Kubectl(t, "wait", "crd/widgets.example.com", "--for", "condition=Established", "--timeout", "2m")
+	// kubectl wait fails on the null conditions that a CRD starts with.
+	hub.WaitCondition(t, &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "widgets.example.com"}}, "Established", metav1.ConditionTrue)
 	harness.Eventually(t, "the new kind in discovery", func() error {
 		return hub.KubectlCommand(t, "apply", "-f", "-").WithStdin("{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {size: 1}}").Run(t).Err()
 	})
@@ -115,7 +117,7 @@ func TestServerCollectsGarbageAndEmptiesNamespaces(t *testing.T) {
 func TestServerIssuesAndExpiresCredentials(t *testing.T) {
 	hub := harness.SharedHub(t)
 	namespace := hub.Namespace(t)
-	hub.WaitFor(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})
+	hub.WaitDefaultAccount(t, namespace)
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "token", Annotations: map[string]string{corev1.ServiceAccountNameKey: "default"}},
 		Type:       corev1.SecretTypeServiceAccountToken,

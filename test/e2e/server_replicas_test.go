@@ -127,6 +127,7 @@ func TestServerReplicasOutliveTheirLeaderAndAnEtcdMember(t *testing.T) {
 	first.WaitFor(t, lease)
 	leader := *lease.Spec.HolderIdentity
 	second := harness.StartHub(t, database.flag(t, "fleet"))
+	first.WaitDefaultAccount(t, "default")
 	second.As(t, clientcmdapi.AuthInfo{Token: first.Kubectl(t, "create", "token", "default")}).Kubectl(t, "auth", "whoami")
 
 	balancer := harness.StartProxy(t, first.Port)

@@ -81,6 +81,7 @@ func TestServerKeepsDataAndKeysAcrossACrash(t *testing.T) {
 		t.Errorf("the serving key is a %T", before.PublicKey)
 	}
 	admin := hub.API
+	hub.WaitDefaultAccount(t, "default")
 	token := hub.Kubectl(t, "create", "token", "default")
 	written := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "last-write"}}
 	hub.Create(t, written)
@@ -117,8 +118,12 @@ func TestServerKeepsDataAndKeysAcrossACrash(t *testing.T) {
 
 func TestServerRenewsItsOwnCertificates(t *testing.T) {
 	hub := harness.StartHub(t, "--certificate-lifetime", "6s")
-	first, err := serverCertificate(hub, hub.Config.CAData, "127.0.0.1")
-	harness.Must(t, err)
+	// A slow start may outlast the very first one.
+	var first *x509.Certificate
+	hub.Await(t, "a valid certificate", func() (err error) {
+		first, err = serverCertificate(hub, hub.Config.CAData, "127.0.0.1")
+		return err
+	})
 	hub.Await(t, "a certificate that was issued after the first expired", func() error {
 		current, err := serverCertificate(hub, hub.Config.CAData, "127.0.0.1")
 		if err != nil {

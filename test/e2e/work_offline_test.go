@@ -155,7 +155,7 @@ func TestWorkEvictionIsOptIn(t *testing.T) {
 
 	// A request that nobody is there to serve is withdrawn.
 	s.agent.Stop(t)
-	s.hub.CLICommand(t, "prune", s.agent.Cluster, "--yes", "--timeout=1s").Run(t).Fails(t, "waiting for the agent")
+	s.hub.CLICommand(t, "prune", s.agent.Cluster, "--yes", "--timeout=5s").Run(t).Fails(t, "waiting for the agent")
 	const flag = "--appliedmanifestwork-eviction-grace-period="
 	s.agent.Args = append(s.agent.Args, flag+"1h")
 	s.agent.Start(t)

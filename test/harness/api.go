@@ -75,6 +75,15 @@ func (a *API) Ready() error {
 	return a.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 }
 
+// WaitSignedIn waits until the server takes the credential. It looks tokens and
+// service accounts up in caches, which follow their creation by a moment.
+func (a *API) WaitSignedIn(t testing.TB) {
+	t.Helper()
+	Eventually(t, "the credential to work", func() error {
+		return a.Clientset.Discovery().RESTClient().Get().AbsPath("/api").Do(t.Context()).Error()
+	})
+}
+
 // CLICommand returns a controlplane command aimed at this server.
 func (a *API) CLICommand(t testing.TB, args ...string) Command {
 	t.Helper()
@@ -121,6 +130,13 @@ func (a *API) Namespace(t testing.TB) string {
 	name := Name("test")
 	a.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	return name
+}
+
+// WaitDefaultAccount waits for the service account that the server's controllers
+// give a namespace. On a hub, admission has then seen the namespace too.
+func (a *API) WaitDefaultAccount(t testing.TB, namespace string) {
+	t.Helper()
+	a.WaitFor(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})
 }
 
 // Get reads the object of the same name into object, leaving nothing of its

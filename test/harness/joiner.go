@@ -42,10 +42,13 @@ func NewJoiner(t testing.TB, requester *API, cluster string) *Joiner {
 	return &Joiner{Cluster: cluster, Agent: Name("agent"), Requester: requester, key: key}
 }
 
-// AsToken returns the hub as seen with a new token, made with tokenFlags.
+// AsToken returns the hub as seen with a new token, made with tokenFlags, once
+// the hub knows that token.
 func (a *API) AsToken(t testing.TB, tokenFlags ...string) *API {
 	t.Helper()
-	return a.As(t, clientcmdapi.AuthInfo{Token: a.Token(t, tokenFlags...)})
+	holder := a.As(t, clientcmdapi.AuthInfo{Token: a.Token(t, tokenFlags...)})
+	holder.WaitSignedIn(t)
+	return holder
 }
 
 // Ask creates the cluster unless it exists, and files a request to join as it.
