@@ -13,11 +13,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3/raftpb"
 )
 
 const (
@@ -123,9 +125,10 @@ func (e Embedded) start(ctx context.Context) (member *embed.Etcd, err error) {
 		}
 		return "if this repeats, the database is damaged: " + e.Cure()
 	}))
-	// A lone member waits one election timeout at start, and has no peer to
-	// mistake a short one for a failure.
-	config.TickMs, config.ElectionMs = 10, 50
+	// A lone member has no peer to tick for.
+	config.TickMs, config.ElectionMs = 200, 1000
+	// The log makes a write durable, so the database file need not follow each heartbeat.
+	config.BackendBatchInterval, config.BackendBatchLimit = 5*time.Second, 200
 	// Raft entries stay in memory until the next snapshot, for followers that do not exist.
 	config.SnapshotCount, config.SnapshotCatchUpEntries = 2000, 100
 	config.MaxWalFiles = 2
@@ -140,18 +143,31 @@ func (e Embedded) start(ctx context.Context) (member *embed.Etcd, err error) {
 	if member, err = embed.StartEtcd(config); err != nil {
 		return nil, err
 	}
-	select {
-	case <-member.Server.ReadyNotify():
-		return member, nil
-	case <-member.Server.StopNotify():
-		err = errors.New("etcd stopped while starting; its reason is in the log above")
-	case <-time.After(readyTimeout):
-		err = fmt.Errorf("etcd is not ready after %s", readyTimeout)
-	case <-ctx.Done():
-		err = ctx.Err()
+	if err := elect(ctx, member.Server); err != nil {
+		member.Close()
+		return nil, err
 	}
-	member.Close()
-	return nil, err
+	return member, nil
+}
+
+// elect makes a lone member its own leader, with no wait for the election timeout.
+func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
+	self, timeout := uint64(server.MemberID()), time.After(readyTimeout)
+	for {
+		// Raft ignores this until the member has applied its own joining, and once it leads.
+		_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
+		select {
+		case <-server.ReadyNotify():
+			return nil
+		case <-server.StopNotify():
+			return errors.New("etcd stopped while starting; its reason is in the log above")
+		case <-timeout:
+			return fmt.Errorf("etcd is not ready after %s", readyTimeout)
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
 }
 
 // SyncDir makes the creation, renaming and removal of a directory's entries durable.

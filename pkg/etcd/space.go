@@ -29,7 +29,9 @@ const (
 
 	// deletionSlack is what an object may gain on its way out: a timestamp, conditions.
 	deletionSlack = 2 << 10
-	carePeriod    = time.Minute
+	// commitBytes bounds what the database's size has yet to show.
+	commitBytes = 1 << 20
+	carePeriod  = time.Minute
 	// markKey lies outside the hub's prefix, so no backup has it.
 	markKey = "controlplane-space"
 )
@@ -195,7 +197,10 @@ func (s *Space) admit(ctx context.Context, put *pb.PutRequest) error {
 			}}
 		}
 	}
-	s.written.Add(int64(len(put.Key) + len(put.Value)))
+	size := int64(len(put.Key) + len(put.Value))
+	if total := s.written.Add(size); total/commitBytes != (total-size)/commitBytes {
+		s.server.Backend().ForceCommit()
+	}
 	return nil
 }
 
