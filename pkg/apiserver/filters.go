@@ -23,7 +23,7 @@ func (s *Server) withFilters(api http.Handler, c *genericapiserver.Config) http.
 
 	// The hub's own requests are exempt from flow control, and need no second
 	// goroutine to give up on them: they have no slow client.
-	h := unlessInProcess(queued, authorized)
+	h := unlessInProcess(withHeartbeatLane(queued, authorized), authorized)
 	h = impersonation.WithConstrainedImpersonation(h, c.Authorization.Authorizer, c.Serializer)
 	h = genericapifilters.WithAudit(h, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc)
 	refused := genericapifilters.WithFailedAuthenticationAudit(genericapifilters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	flowcontrolbootstrap "k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
@@ -17,15 +16,11 @@ import (
 	"github.com/multicluster-controlplane/controlplane/pkg/wire"
 )
 
-const (
-	heartbeatLevel = "cluster-heartbeats"
-	agentLevel     = "cluster-agents"
-)
+const agentLevel = "cluster-agents"
 
-// flowControl returns Kubernetes' default classes, and two for the fleet.
-// Heartbeats have seats of their own. The agents' other requests share few
-// enough that a rollout or a reconnect leaves CPU for the rest, and are queued
-// by agent, so that a noisy one delays only itself.
+// flowControl returns Kubernetes' default classes, and one for the fleet.
+// Agents share few enough seats that a rollout or a reconnect leaves CPU for the
+// rest, and are queued by agent, so that a noisy one delays only itself.
 func flowControl() []client.Object {
 	var objects []client.Object
 	for _, level := range slices.Concat(flowcontrolbootstrap.MandatoryPriorityLevelConfigurations, flowcontrolbootstrap.SuggestedPriorityLevelConfigurations) {
@@ -34,12 +29,7 @@ func flowControl() []client.Object {
 	for _, flow := range slices.Concat(flowcontrolbootstrap.MandatoryFlowSchemas, flowcontrolbootstrap.SuggestedFlowSchemas) {
 		objects = append(objects, flow)
 	}
-	all := []string{"*"}
-	return append(objects,
-		priorityLevel(heartbeatLevel, 10), priorityLevel(agentLevel, 15),
-		flowSchema(heartbeatLevel, 450, []string{coordinationv1.GroupName}, identity.AgentsGroup),
-		flowSchema(agentLevel, 460, all, identity.AgentsGroup, wire.BootstrapGroup),
-	)
+	return append(objects, priorityLevel(agentLevel, 15), flowSchema(agentLevel, 460, identity.AgentsGroup, wire.BootstrapGroup))
 }
 
 func priorityLevel(name string, shares int32) client.Object {
@@ -55,10 +45,10 @@ func priorityLevel(name string, shares int32) client.Object {
 	}}
 }
 
-func flowSchema(level string, precedence int32, apiGroups []string, groups ...string) client.Object {
+func flowSchema(level string, precedence int32, groups ...string) client.Object {
 	all := []string{"*"}
 	rule := flowcontrolv1.PolicyRulesWithSubjects{ResourceRules: []flowcontrolv1.ResourcePolicyRule{
-		{Verbs: all, APIGroups: apiGroups, Resources: all, ClusterScope: true, Namespaces: all},
+		{Verbs: all, APIGroups: all, Resources: all, ClusterScope: true, Namespaces: all},
 	}}
 	for _, group := range groups {
 		rule.Subjects = append(rule.Subjects, flowcontrolv1.Subject{Kind: flowcontrolv1.SubjectKindGroup, Group: &flowcontrolv1.GroupSubject{Name: group}})

@@ -8,13 +8,14 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/apiserver/pkg/server/routine"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/api/legacyscheme"
 )
@@ -24,14 +25,13 @@ import (
 // empty watch and leaves the real one here. What Kubernetes would keep for the
 // watch's lifetime (buffers, traces, a deep stack) is most of a cluster's memory.
 type leanWatch struct {
-	// revoked and shuttingDown are the innermost request's.
-	revoked, shuttingDown <-chan struct{}
-	// task is how Kubernetes served the stand-in. The request's context keeps it.
-	task *routine.Task
-
-	initial []watch.Event
-	changes watch.Interface
-	cancel  context.CancelFunc
+	caller     user.Info
+	initial    []watch.Event
+	source     *fanout
+	subscriber *subscriber
+	deadline   time.Time
+	// bookmark is nil unless the client takes bookmarks.
+	bookmark func(version uint64) watch.Event
 	// accepted says that Kubernetes has begun a successful response.
 	accepted bool
 }
@@ -44,7 +44,7 @@ func leanWatchFrom(ctx context.Context) (*leanWatch, bool) {
 }
 
 // offerLeanWatch goes outside the filter chain.
-func offerLeanWatch(chain http.Handler) http.Handler {
+func offerLeanWatch(chain http.Handler, access Access, shuttingDown shutdownSignal) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Tables, metadata alone and WebSockets are left to Kubernetes.
 		if !strings.Contains(r.URL.RawQuery, "watch=true") || strings.Contains(r.Header.Get("Accept"), "as=") || r.Header.Get("Upgrade") != "" {
@@ -53,40 +53,32 @@ func offerLeanWatch(chain http.Handler) http.Handler {
 		}
 		lean := &leanWatch{}
 		defer lean.stop()
-		chain.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), leanWatchKey{}, lean)))
-		if lean.accepted {
-			if lean.task != nil {
-				lean.task.Func = nil
-			}
-			lean.stream(w)
+		if !lean.offer(w, r, chain) {
+			return
+		}
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		if release, err := access.Guard(ctx, lean.caller, cancel); err == nil {
+			defer release()
+			lean.stream(ctx, w, shuttingDown)
 		}
 	})
 }
 
-// bindLeanWatch goes inside the filter chain, where a filter may have added its
-// own reason to end the request.
-func bindLeanWatch(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if lean, ok := leanWatchFrom(r.Context()); ok {
-			lean.revoked, lean.shuttingDown = r.Context().Done(), request.ServerShutdownSignalFrom(r.Context()).ShuttingDown()
-			lean.task = routine.TaskFrom(r.Context())
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-// detach returns what the watch cache needs of a request's context, and no more.
-func (l *leanWatch) detach(ctx context.Context) context.Context {
-	detached := request.WithNamespace(context.Background(), request.NamespaceValue(ctx))
-	if deadline, ok := ctx.Deadline(); ok {
-		detached, l.cancel = context.WithDeadline(detached, deadline)
-	}
-	return detached
+// offer reports whether the watch is left to be streamed. Ending the chain's
+// context frees all that the filters hung on it.
+func (l *leanWatch) offer(w http.ResponseWriter, r *http.Request, chain http.Handler) bool {
+	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), leanWatchKey{}, l))
+	defer cancel()
+	chain.ServeHTTP(w, r.WithContext(ctx))
+	return l.accepted
 }
 
 // take keeps a watch, and returns the stand-in for Kubernetes to serve.
-func (l *leanWatch) take(initial []watch.Event, changes watch.Interface) watch.Interface {
-	l.initial, l.changes = initial, changes
+func (l *leanWatch) take(ctx context.Context, initial []watch.Event, source *fanout, subscriber *subscriber) watch.Interface {
+	l.initial, l.source, l.subscriber = initial, source, subscriber
+	l.caller, _ = request.UserFrom(ctx)
+	l.deadline, _ = ctx.Deadline()
 	return standIn{l}
 }
 
@@ -100,37 +92,49 @@ func (s standIn) ResultChan() <-chan watch.Event {
 }
 
 func (l *leanWatch) stop() {
-	if l.changes != nil {
-		l.changes.Stop()
-	}
-	if l.cancel != nil {
-		l.cancel()
+	if l.subscriber != nil {
+		l.source.unsubscribe(l.subscriber)
 	}
 }
 
-func (l *leanWatch) stream(w http.ResponseWriter) {
-	mediaType, _, _ := strings.Cut(w.Header().Get("Content-Type"), ";")
-	for _, event := range l.initial {
-		if writeEvent(w, mediaType, event) != nil {
-			return
-		}
+func (l *leanWatch) stream(ctx context.Context, w http.ResponseWriter, shuttingDown shutdownSignal) {
+	var expired <-chan time.Time
+	if !l.deadline.IsZero() {
+		expired = time.After(time.Until(l.deadline))
 	}
-	l.initial = nil
-	for events := l.changes.ResultChan(); ; {
-		if len(events) == 0 {
-			w.(http.Flusher).Flush()
-		}
+	events, last := l.initial, false
+	for l.initial = nil; writeEvents(w, events) == nil && !last; {
 		select {
-		case <-l.revoked:
+		case <-ctx.Done():
 			return
-		case <-l.shuttingDown:
+		case <-shuttingDown:
 			return
-		case event, open := <-events: // closed at the deadline
-			if !open || writeEvent(w, mediaType, event) != nil {
-				return
-			}
+		case <-l.subscriber.ready:
+			events, last = l.source.take(l.subscriber)
+		case <-expired:
+			events, last = l.lastEvents(), true
 		}
 	}
+}
+
+// lastEvents ends with a bookmark, from which any replica of the hub can go on.
+func (l *leanWatch) lastEvents() []watch.Event {
+	events, reached := l.source.unsubscribe(l.subscriber)
+	if reached == 0 || l.bookmark == nil {
+		return events
+	}
+	return append(events, l.bookmark(reached))
+}
+
+func writeEvents(w http.ResponseWriter, events []watch.Event) error {
+	mediaType, _, _ := strings.Cut(w.Header().Get("Content-Type"), ";")
+	for _, event := range events {
+		if err := writeEvent(w, mediaType, event); err != nil {
+			return err
+		}
+	}
+	w.(http.Flusher).Flush()
+	return nil
 }
 
 func writeEvent(w io.Writer, mediaType string, event watch.Event) error {
@@ -143,7 +147,7 @@ func writeEvent(w io.Writer, mediaType string, event watch.Event) error {
 	var err error
 	if custom, ok := object.(json.Marshaler); ok {
 		text, err = custom.MarshalJSON()
-	} else { // a certificate request, or the Status of a failed watch
+	} else { // a certificate request
 		text, err = runtime.Encode(legacyscheme.Codecs.EncoderForVersion(info.Serializer, certificatesv1.SchemeGroupVersion), object)
 	}
 	if err != nil {

@@ -41,6 +41,8 @@ type Access interface {
 	Authenticator(authenticator.Request) authenticator.Request
 	// Filter runs after authentication and authorization.
 	Filter(http.Handler) http.Handler
+	// Guard calls end if the caller loses its access before release, and fails if it has.
+	Guard(ctx context.Context, caller user.Info, end func()) (release func(), err error)
 }
 
 // Tunnels serves paths of its own, which stand for subresources.
@@ -126,11 +128,11 @@ func (s *Server) build(ctx context.Context, config Config) error {
 		return err
 	}
 	s.generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		api = bindLeanWatch(s.native.wrap(api))
+		api = s.native.wrap(api)
 		if config.Tunnels != nil {
 			api = config.Tunnels.Filter(api, c.Authorization.Authorizer)
 		}
-		return s.gate.wrap(offerLeanWatch(s.withFilters(config.Access.Filter(api), c)))
+		return s.gate.wrap(offerLeanWatch(s.withFilters(config.Access.Filter(api), c), config.Access, s.endWatches))
 	}
 	factory, err := s.configure(s.ctx, opts, config)
 	if err != nil {

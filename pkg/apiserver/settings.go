@@ -46,6 +46,13 @@ var setFeatureGates = sync.OnceValue(func() error {
 		string(features.APIServerIdentity):                   false,
 		// It takes a 1 MB compressor for each event, and an agent's events are small.
 		string(features.WatchListCompression): false,
+		// A snapshot per event is a third of a cache's memory, and only speeds up a list's later pages.
+		string(features.ListFromCacheSnapshot): false,
+		// These read every key or object again on a timer, for a metric and for an estimate.
+		string(features.DetectCacheInconsistency):  false,
+		string(features.SizeBasedListCostEstimate): false,
+		// A goroutine per event costs more than decoding a small object.
+		string(features.ConcurrentWatchObjectDecode): false,
 	})
 })
 

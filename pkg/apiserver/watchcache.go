@@ -2,12 +2,10 @@ package apiserver
 
 import (
 	"context"
-	"encoding/json"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -30,6 +28,9 @@ type cachedStorage struct {
 	config cacher.Config
 	// indexedLabel, if set, is the label that most watchers select by.
 	indexedLabel string
+
+	fanout  fanout
+	feeding sync.Mutex
 }
 
 func newCachedStorage(config cacher.Config, indexedLabel string) (*cachedStorage, error) {
@@ -41,7 +42,9 @@ func newCachedStorage(config cacher.Config, indexedLabel string) (*cachedStorage
 	if err != nil {
 		return nil, err
 	}
-	return &cachedStorage{cacher.NewCacheDelegator(watchCache, config.Storage), watchCache, config, indexedLabel}, nil
+	s := &cachedStorage{CacheDelegator: cacher.NewCacheDelegator(watchCache, config.Storage), cache: watchCache, config: config, indexedLabel: indexedLabel}
+	s.fanout.topicOf = s.topicOf
+	return s, nil
 }
 
 func (s *cachedStorage) stop() {
@@ -87,56 +90,15 @@ func (s *cachedStorage) GetList(ctx context.Context, key string, opts storage.Li
 
 func (s *cachedStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
 	s.await(ctx)
-	listOpts := opts
+	if standIn, err := s.watchLean(ctx, key, opts); standIn != nil || err != nil {
+		return standIn, err
+	}
 	_, single := opts.Predicate.MatchesSingle()
-	narrow := opts.Recursive && strings.TrimSuffix(key, "/") != s.config.ResourcePrefix
 	if value, selected := opts.Predicate.Label.RequiresExactMatch(s.indexedLabel); selected && !single {
 		opts.Predicate.Field = fields.AndSelectors(opts.Predicate.Field, fields.OneTermEqualSelector(s.indexedLabel, value))
-		opts.Predicate.IndexFields, narrow = []string{s.indexedLabel}, true
+		opts.Predicate.IndexFields = []string{s.indexedLabel}
 	}
-	lean, offered := leanWatchFrom(ctx)
-	_, custom := s.config.NewFunc().(json.Marshaler)
-	if !offered || !narrow && !single || !custom && s.indexedLabel == "" {
-		return s.CacheDelegator.Watch(ctx, key, opts)
-	}
-
-	var initial []watch.Event
-	// The cache would find the first objects by walking all of the resource.
-	if narrow && opts.SendInitialEvents != nil && *opts.SendInitialEvents {
-		var err error
-		if initial, opts.ResourceVersion, err = s.initialEvents(ctx, key, listOpts); err != nil {
-			return nil, err
-		}
-		opts.ResourceVersionMatch, opts.SendInitialEvents = "", nil
-	}
-	changes, err := s.CacheDelegator.Watch(lean.detach(ctx), key, opts)
-	if err != nil {
-		return nil, err
-	}
-	return lean.take(initial, changes), nil
-}
-
-func (s *cachedStorage) initialEvents(ctx context.Context, key string, opts storage.ListOptions) (events []watch.Event, version string, err error) {
-	opts.SendInitialEvents, opts.Predicate.Limit, opts.Predicate.Continue = nil, 0, ""
-	if opts.ResourceVersion == "" {
-		opts.ResourceVersionMatch = ""
-	}
-	list := s.config.NewListFunc()
-	if err := s.GetList(ctx, key, opts, list); err != nil {
-		return nil, "", err
-	}
-	version = list.(metav1.ListInterface).GetResourceVersion()
-	err = meta.EachListItem(list, func(object runtime.Object) error {
-		// An encoder may set the kind of what it is given, and the items share memory with the cache.
-		events = append(events, watch.Event{Type: watch.Added, Object: object.DeepCopyObject()})
-		return nil
-	})
-	if err != nil || !opts.Predicate.AllowWatchBookmarks {
-		return events, version, err
-	}
-	end := s.config.NewFunc()
-	end.(metav1.Object).SetResourceVersion(version)
-	return append(events, watch.Event{Type: watch.Bookmark, Object: end}), version, storage.AnnotateInitialEventsEndBookmark(end)
+	return s.CacheDelegator.Watch(ctx, key, opts)
 }
 
 // promptProgress shortens consistent reads. One asks for etcd's revision and

@@ -38,13 +38,13 @@ func (a *Authorizer) Filter(next http.Handler) http.Handler {
 		}
 		if cluster, ok := clusterOf(caller); ok && info.Verb == "watch" {
 			ctx, cancel := context.WithCancel(req.Context())
-			// A watch goes on after this filter returns, until its request's context ends.
-			context.AfterFunc(ctx, a.watches.add(cluster, &watch{agent: caller, cancel: cancel}))
-			// Access may have ended between authorization and the line above.
-			if err := a.checkAccess(ctx, cluster, caller); err != nil {
+			release, err := a.Guard(ctx, caller, cancel)
+			if err != nil {
 				refuse(w, apierrors.NewForbidden(clusterv1.Resource("managedclusters"), cluster, err))
 				return
 			}
+			// A watch goes on after this filter returns, until its request's context ends.
+			context.AfterFunc(ctx, release)
 			req = req.WithContext(ctx)
 		}
 		next.ServeHTTP(w, req)

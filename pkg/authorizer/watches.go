@@ -54,6 +54,22 @@ func (ws *watches) end(cluster string, lostAccess func(agent user.Info) bool) {
 	}
 }
 
+// Guard calls end if an agent or add-on loses its access before release, and
+// fails if it already has. Other callers are not followed.
+func (a *Authorizer) Guard(ctx context.Context, caller user.Info, end func()) (release func(), err error) {
+	cluster, ok := clusterOf(caller)
+	if !ok {
+		return func() {}, nil
+	}
+	release = a.watches.add(cluster, &watch{agent: caller, cancel: end})
+	// Access may have ended between authorization and the line above.
+	if err := a.checkAccess(ctx, cluster, caller); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
 // Watch follows the clusters, to end the open watches of an agent that is
 // denied, removed or replaced. Every replica of the hub must call it.
 func (a *Authorizer) Watch(ctx context.Context, informers cache.Informers) error {
