@@ -16,7 +16,7 @@ import (
 
 var (
 	fleetSize   = flag.Int("clusters", 1000, "Size of the benchmark's fleet")
-	existingHub = flag.String("hub", "", "Kubeconfig of a running hub with that many simulated clusters and a rollout named shop")
+	existingHub = flag.String("hub", "", "Kubeconfig of a running hub with that many simulated clusters and a rollout that deploy made")
 )
 
 func benchmarkHub(t *testing.B) *harness.API {
@@ -42,7 +42,9 @@ func BenchmarkPages(t *testing.B) {
 	b := open(t, ui.Link)
 	b.sees("#link", "Live")
 
-	for _, page := range [][2]string{{"fleet", ""}, {"grouped", "?by=region"}, {"cluster", "clusters/sim-00001"}, {"rollout", "rollouts/default/shop"}, {"placement", "placements/default/shop"}} {
+	cluster := hub.Kubectl(t, "get", "managedclusters", "-o", "jsonpath={.items[0].metadata.name}")
+	name := hub.Kubectl(t, "get", "manifestworkreplicasets", "-A", "-o", "jsonpath={.items[0].metadata.namespace}/{.items[0].metadata.name}")
+	for _, page := range [][2]string{{"fleet", ""}, {"grouped", "?by=region"}, {"cluster", "clusters/" + cluster}, {"rollout", "rollouts/" + name}, {"placement", "placements/" + name}} {
 		t.Run(page[0], func(t *testing.B) {
 			b := &tab{t, b.ctx}
 			var loads []float64

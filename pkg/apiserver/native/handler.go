@@ -35,8 +35,8 @@ type Server struct {
 	Authorizer          authorizer.Authorizer
 	MaxRequestBodyBytes int64
 	MinRequestTimeout   time.Duration
-	// Untracked picks the users whose new objects get no managedFields, which
-	// would double the size of an object and the cost of each write to it.
+	// Untracked picks the users whose new objects and status reports get no
+	// managedFields, which would double the size of an object and the cost of each write to it.
 	Untracked func(user.Info) bool
 }
 
@@ -46,7 +46,7 @@ type Handler struct {
 	server   Server
 	status   *registry.Store
 
-	scope, untrackedScope, statusScope *handlers.RequestScope
+	scope, untrackedScope, statusScope, untrackedStatusScope *handlers.RequestScope
 }
 
 // Open creates the resource's storage and returns its handler.
@@ -87,7 +87,10 @@ func (r *Resource) Open(server Server) (*Handler, error) {
 	untracked := *h.scope
 	untracked.Creater = scheme{resource: r, untracked: true}
 	h.untrackedScope = &untracked
-	h.statusScope, err = h.newScope(types, h.status, "status")
+	if h.statusScope, err = h.newScope(types, h.status, "status"); err != nil {
+		return nil, err
+	}
+	h.untrackedStatusScope, err = h.newScope(blindConverter{types, r}, h.status, "status")
 	return h, err
 }
 
@@ -124,28 +127,34 @@ func (h *Handler) newScope(types managedfields.TypeConverter, store *registry.St
 
 // Serve answers a request for the resource.
 func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, info *request.RequestInfo) {
-	serve := h.route(req.Context(), info)
+	serve := h.route(req, info)
 	metrics.InstrumentHandlerFunc(strings.ToUpper(info.Verb), info.APIGroup, info.APIVersion, info.Resource, info.Subresource,
 		metrics.CleanScope(info), metrics.APIServerComponent, false, "", serve)(w, req)
 }
 
-func (h *Handler) route(ctx context.Context, info *request.RequestInfo) http.HandlerFunc {
+func (h *Handler) route(req *http.Request, info *request.RequestInfo) http.HandlerFunc {
 	r, store, admit := h.resource, h.resource.store, h.server.Admission
 	resource := r.GroupVersionResource().GroupResource()
 	patchTypes := []string{string(types.JSONPatchType), string(types.MergePatchType), string(types.ApplyYAMLPatchType)}
 	reads := info.Verb == "list" || info.Verb == "watch"
+	caller, known := request.UserFrom(req.Context())
+	untracked := known && h.server.Untracked(caller)
 
 	switch inNamespace := info.Namespace != ""; {
 	case inNamespace && !r.namespaced, !inNamespace && r.namespaced && !reads, info.Subresource != "" && info.Subresource != "status":
 		return h.refuse(apierrors.NewNotFound(resource, info.Name))
 	case info.Subresource == "status":
+		scope := h.statusScope
+		if untracked && !strings.HasPrefix(req.Header.Get("Content-Type"), string(types.ApplyYAMLPatchType)) {
+			scope = h.untrackedStatusScope
+		}
 		switch info.Verb {
 		case "get":
-			return handlers.GetResource(h.status, h.statusScope)
+			return handlers.GetResource(h.status, scope)
 		case "update":
-			return handlers.UpdateResource(neverCreates{h.status}, h.statusScope, admit)
+			return handlers.UpdateResource(neverCreates{h.status}, scope, admit)
 		case "patch":
-			return handlers.PatchResource(neverCreates{h.status}, h.statusScope, admit, patchTypes)
+			return handlers.PatchResource(neverCreates{h.status}, scope, admit, patchTypes)
 		}
 	case reads:
 		return handlers.ListResource(store, store, h.scope, info.Verb == "watch", h.server.MinRequestTimeout)
@@ -154,7 +163,7 @@ func (h *Handler) route(ctx context.Context, info *request.RequestInfo) http.Han
 		case "get":
 			return handlers.GetResource(store, h.scope)
 		case "create":
-			if caller, ok := request.UserFrom(ctx); ok && h.server.Untracked(caller) {
+			if untracked {
 				return handlers.CreateResource(store, h.untrackedScope, admit)
 			}
 			return handlers.CreateResource(store, h.scope, admit)

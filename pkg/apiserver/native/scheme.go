@@ -136,3 +136,16 @@ func (c typeConverter) TypedToObject(value *typed.TypedValue) (runtime.Object, e
 	}
 	return converter.TypedToObject(value)
 }
+
+// blindConverter shows field tracking the same blank object before and after a
+// write, so that it records nothing and keeps what others own.
+type blindConverter struct {
+	typeConverter
+	resource *Resource
+}
+
+func (c blindConverter) ObjectToTyped(_ runtime.Object, options ...typed.ValidationOptions) (*typed.TypedValue, error) {
+	blank := &unstructured.Unstructured{}
+	blank.SetGroupVersionKind(c.resource.kind)
+	return c.typeConverter.ObjectToTyped(blank, options...)
+}

@@ -46,6 +46,8 @@ type noAgents struct{ authorizer.AuthorizerFunc }
 func (noAgents) Authenticator(inner authenticator.Request) authenticator.Request { return inner }
 func (noAgents) Filter(next http.Handler) http.Handler                           { return next }
 
+func (noAgents) Guard(context.Context, user.Info, func()) (func(), error) { return func() {}, nil }
+
 func startServer(t *testing.T, definitions []*apiextensionsv1.CustomResourceDefinition, natively bool) *testServer {
 	t.Helper()
 	logging.Setup(io.Discard, 0)
