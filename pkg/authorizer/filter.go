@@ -7,6 +7,7 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
@@ -18,8 +19,8 @@ import (
 )
 
 // Filter does what a yes or no cannot: it shows agents and joiners only their
-// own certificate requests, and ends the watches of an agent and its add-ons
-// when its access ends.
+// own certificate requests, hides other clusters from a joiner, and ends the
+// watches of an agent and its add-ons when its access ends.
 // It must run after authentication and authorization.
 func (a *Authorizer) Filter(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -33,6 +34,12 @@ func (a *Authorizer) Filter(next http.Handler) http.Handler {
 			var refusal *apierrors.StatusError
 			if req, refusal = a.narrow(req, info, caller); refusal != nil {
 				refuse(w, refusal)
+				return
+			}
+		}
+		if info.APIGroup == clusterv1.GroupName && info.Resource == "managedclusters" && info.Subresource == "" {
+			if joiner, ok := identity.JoinerOf(caller); ok && joiner.Cluster == "" {
+				a.conceal(w, req, info, next)
 				return
 			}
 		}
@@ -67,8 +74,7 @@ func (a *Authorizer) narrow(req *http.Request, info *request.RequestInfo, caller
 	case "get":
 		return req, a.checkOwnRequest(req.Context(), info.Name, own)
 	case "list", "watch":
-		query := req.URL.Query()
-		asked, err := labels.Parse(query.Get("labelSelector"))
+		asked, err := labels.Parse(req.URL.Query().Get("labelSelector"))
 		if err != nil {
 			return nil, apierrors.NewBadRequest(fmt.Sprintf("invalid label selector: %v", err))
 		}
@@ -81,11 +87,39 @@ func (a *Authorizer) narrow(req *http.Request, info *request.RequestInfo, caller
 		if !asked.Empty() {
 			selector += "," + asked.String()
 		}
-		query.Set("labelSelector", selector)
-		req = req.Clone(req.Context())
-		req.URL.RawQuery = query.Encode()
+		req = withSelector(req, selector)
 	}
 	return req, nil
+}
+
+func withSelector(req *http.Request, selector string) *http.Request {
+	query := req.URL.Query()
+	query.Set("labelSelector", selector)
+	req = req.Clone(req.Context())
+	req.URL.RawQuery = query.Encode()
+	return req
+}
+
+// conceal serves a joiner that may ask for any name. Of the cluster with that
+// name it learns only what agents go by when they join.
+func (a *Authorizer) conceal(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, next http.Handler) {
+	switch info.Verb {
+	case "list", "watch": // a stock agent watches while it joins, and uses nothing of it
+		next.ServeHTTP(w, withSelector(req, "none,!none"))
+	case "get":
+		cluster := &clusterv1.ManagedCluster{}
+		if err := a.reader.Get(req.Context(), client.ObjectKey{Name: info.Name}, cluster, client.UnsafeDisableDeepCopy); err != nil {
+			next.ServeHTTP(w, req) // there is none, or it is only just made
+			return
+		}
+		responsewriters.WriteRawJSON(http.StatusOK, &clusterv1.ManagedCluster{
+			TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1.GroupName + "/v1", Kind: "ManagedCluster"},
+			ObjectMeta: metav1.ObjectMeta{Name: cluster.Name, UID: cluster.UID, DeletionTimestamp: cluster.DeletionTimestamp},
+			Spec:       clusterv1.ManagedClusterSpec{HubAcceptsClient: cluster.Spec.HubAcceptsClient},
+		}, w)
+	default:
+		next.ServeHTTP(w, req)
+	}
 }
 
 func (a *Authorizer) checkOwnRequest(ctx context.Context, name string, own labels.Set) *apierrors.StatusError {

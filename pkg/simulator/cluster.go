@@ -26,8 +26,8 @@ type cluster struct {
 	certificate *tls.Certificate
 	endSession  atomic.Pointer[context.CancelCauseFunc]
 
-	joined, down, unknown bool
-	nextRenewal           time.Time
+	registered, joined, down, unknown bool
+	nextRenewal                       time.Time
 }
 
 // run joins, then stays connected until ctx ends or the cluster is removed.

@@ -1,7 +1,6 @@
 package simulator
 
 import (
-	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -68,16 +67,9 @@ func (c *cluster) join(ctx context.Context) (err error) {
 
 // register creates the ManagedCluster, unless an earlier attempt did.
 func (c *cluster) register(ctx context.Context, conn *connection) error {
-	var answer bytes.Buffer
-	err := conn.do(ctx, request{method: http.MethodGet, path: clustersPath + "/" + c.name}, &answer)
-	if err == nil {
-		var existing metav1.PartialObjectMetadata
-		if err := json.Unmarshal(answer.Bytes(), &existing); err != nil {
-			return err
-		}
-		if existing.Annotations[runAnnotation] != c.fleet.run {
-			return errors.New("another cluster has taken the name")
-		}
+	err := conn.do(ctx, request{method: http.MethodGet, path: clustersPath + "/" + c.name}, io.Discard)
+	if err == nil && !c.registered {
+		return errors.New("another cluster has taken the name")
 	}
 	if !apierrors.IsNotFound(err) {
 		return err
@@ -89,7 +81,9 @@ func (c *cluster) register(ctx context.Context, conn *connection) error {
 	if err != nil {
 		return err
 	}
-	return conn.do(ctx, request{http.MethodPost, clustersPath, runtime.ContentTypeJSON, body}, io.Discard)
+	err = conn.do(ctx, request{http.MethodPost, clustersPath, runtime.ContentTypeJSON, body}, io.Discard)
+	c.registered = c.registered || !apierrors.IsAlreadyExists(err) // an answer may get lost
+	return err
 }
 
 func (c *cluster) requestName() string { return c.name + "-" + c.fleet.run }

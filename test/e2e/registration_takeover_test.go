@@ -197,7 +197,16 @@ func TestRegistrationTokenAddsOnlyAPlainCluster(t *testing.T) {
 
 	registrationWantError(t, token.Client.Update(t.Context(), plain), apierrors.IsForbidden)
 	registrationWantError(t, token.Client.List(t.Context(), &clusterv1.ManagedClusterList{}), apierrors.IsForbidden)
-	harness.Must(t, token.Client.List(t.Context(), &clusterv1.ManagedClusterList{}, client.MatchingFields{"metadata.name": plain.Name}))
+	hub.Kubectl(t, "label", "managedcluster", victim.Cluster, "site=confidential")
+	hub.WaitAvailable(t, victim.Cluster)
+	const clusters = "/apis/cluster.open-cluster-management.io/v1/managedclusters"
+	byName := clusters + "?fieldSelector=metadata.name=" + victim.Cluster
+	for _, path := range []string{clusters + "/" + victim.Cluster, byName, byName + "&watch=true&timeoutSeconds=1"} {
+		if seen := token.Kubectl(t, "get", "--raw", path); strings.Contains(seen, "confidential") || strings.Contains(seen, "Available") {
+			t.Errorf("a token reads another cluster at %s: %s", path, seen)
+		}
+		harness.Must(t, harness.Contains(hub.Kubectl(t, "get", "--raw", path), "confidential"))
+	}
 	registrationWantError(t, token.Get(t, victim.Request.DeepCopy()), apierrors.IsNotFound)
 	if seen := token.Kubectl(t, "get", "csr", "-o", "name"); seen != "" {
 		t.Errorf("a token sees the requests of others: %s", seen)
