@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,21 +18,13 @@ func TestOperationsManualWorks(t *testing.T) {
 	hub.Join(t, spoke, "edge-1", "--state-dir=", "--namespace", namespace)
 	opsBeatEvery(t, hub.API, "edge-1", 2)
 	harness.Must(t, os.Symlink(spoke.Kubeconfig, filepath.Join(dir, "edge-1.kubeconfig")))
-	harness.Must(t, os.Symlink(harness.Binary(t), filepath.Join(dir, "controlplane")))
-	harness.Must(t, os.Symlink(harness.Kubectl.Path(t), filepath.Join(dir, "kubectl")))
 	external := strings.TrimPrefix(serverStartEtcd(t, 1).flag(t, "/manual"), "--controlplane-config-dir=")
 	harness.Must(t, os.Symlink(external, filepath.Join(dir, "config")))
-	env := []string{"KUBECONFIG=" + hub.Kubeconfig, "PATH=" + dir + string(os.PathListSeparator) + os.Getenv("PATH")}
+	env := manualEnvironment(t, hub, dir)
 
 	for _, page := range []string{"operations.md", "security.md"} {
-		text, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", page))
-		harness.Must(t, err)
-		blocks := regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(text), -1)
-		if len(blocks) == 0 {
-			t.Fatalf("%s has no commands", page)
-		}
-		for _, block := range blocks {
-			for line := range strings.Lines(block[1]) {
+		for _, block := range manualBlocks(t, "docs/"+page, "sh") {
+			for line := range strings.Lines(block) {
 				line = strings.TrimSpace(line)
 				switch {
 				case strings.HasPrefix(line, "controlplane server"):
