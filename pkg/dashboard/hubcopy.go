@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
@@ -78,9 +80,21 @@ func newHubCopy(ctx context.Context, live client.WithWatch, config *rest.Config,
 	c.cache, err = cache.New(config, cache.Options{
 		Scheme: live.Scheme(), Mapper: live.RESTMapper(), ByObject: narrowed,
 		DefaultTransform: slim, DefaultWatchErrorHandler: onError, ReaderFailOnMissingInformer: true,
+		NewInformer: func(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			return toolscache.NewSharedIndexInformer(listFirst{source, toolscache.ToListerWatcherWithContext(source)}, kind, resync, indexers)
+		},
 	})
 	return c, err
 }
+
+// listFirst has an informer start from a list. As a stream of events, each
+// object would be parsed several times.
+type listFirst struct {
+	toolscache.ListerWatcher
+	toolscache.ListerWatcherWithContext
+}
+
+func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
 // tryReading lists and watches a name that no object has, which costs the hub
 // next to nothing. Only a right to the whole kind covers that name.
