@@ -13,19 +13,15 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/raft/v3/raftpb"
 )
 
 const (
 	walSegment = 16 << 20
-	// readyTimeout is ample for replaying the log on a slow disk.
-	readyTimeout = 5 * time.Minute
 	// unfinishedFile marks a member that has never accepted a write. etcd does not
 	// survive a crash at every point of its first start, so such a one is made anew.
 	unfinishedFile = "unfinished"
@@ -140,34 +136,7 @@ func (e Embedded) start(ctx context.Context) (member *embed.Etcd, err error) {
 			err = fmt.Errorf("%v", reason)
 		}
 	}()
-	if member, err = embed.StartEtcd(config); err != nil {
-		return nil, err
-	}
-	if err := elect(ctx, member.Server); err != nil {
-		member.Close()
-		return nil, err
-	}
-	return member, nil
-}
-
-// elect makes a lone member its own leader, with no wait for the election timeout.
-func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
-	self, timeout := uint64(server.MemberID()), time.After(readyTimeout)
-	for {
-		// Raft ignores this until the member has applied its own joining, and once it leads.
-		_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
-		select {
-		case <-server.ReadyNotify():
-			return nil
-		case <-server.StopNotify():
-			return errors.New("etcd stopped while starting; its reason is in the log above")
-		case <-timeout:
-			return fmt.Errorf("etcd is not ready after %s", readyTimeout)
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(2 * time.Millisecond):
-		}
-	}
+	return startElected(ctx, config)
 }
 
 // SyncDir makes the creation, renaming and removal of a directory's entries durable.
