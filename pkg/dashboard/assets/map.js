@@ -36,6 +36,8 @@ customElements.define('cluster-map', class extends HTMLElement {
     this.onkeydown = (event) => this.#press(event);
     this.#resizes.observe(this);
     addEventListener('themechange', this.#draw);
+    // The observer comes a frame later, which would shift the page and lose a click.
+    this.#draw();
   }
 
   disconnectedCallback() {
