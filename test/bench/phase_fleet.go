@@ -62,7 +62,7 @@ func (r *run) join(ctx context.Context) error {
 
 func (r *run) noteRetries(m *measurement, earlier simulator.Stats) {
 	if stats := r.fleet.Stats(); stats.Retries > earlier.Retries {
-		m.note("%d failed requests were repeated, the last: %.140s", stats.Retries-earlier.Retries, stats.LastError)
+		m.note("%d failed requests were repeated, the last: %.400s", stats.Retries-earlier.Retries, stats.LastError)
 	}
 }
 
