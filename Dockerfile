@@ -1,4 +1,4 @@
-ARG BUILD_IMAGE=docker.io/library/golang:1.26
+ARG BUILD_IMAGE=docker.io/library/golang:1.27
 ARG BASE_IMAGE=scratch
 
 # Go cross-compiles, so no architecture needs emulation.

@@ -2,12 +2,12 @@ package apiserver
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
 	"strings"
 
-	"github.com/google/uuid"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -57,7 +57,7 @@ func NewBase(settings *Settings) (*Base, error) {
 	}
 	transport := &handlerTransport{}
 	loopback := &rest.Config{
-		Host: "https://controlplane.invalid", Transport: transport, BearerToken: uuid.NewString(),
+		Host: "https://controlplane.invalid", Transport: transport, BearerToken: rand.Text(),
 		QPS: -1, DisableCompression: true, WarningHandler: rest.NoWarnings{}, UserAgent: "controlplane",
 	}
 	generic := genericapiserver.NewConfig(legacyscheme.Codecs)
