@@ -19,7 +19,7 @@ import (
 )
 
 func randomCluster(random *rand.Rand) *clusterv1.ManagedCluster {
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
+	cluster := &clusterv1.ManagedCluster{Name: "c"}
 	cluster.Spec.HubAcceptsClient = random.IntN(2) == 0
 	for _, key := range []string{standing.EnrollmentAnnotation, standing.EnrolledKeyAnnotation, standing.CreatorAnnotation, "note"} {
 		if random.IntN(2) == 0 {

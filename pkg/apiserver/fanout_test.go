@@ -27,7 +27,7 @@ func (c change) event() watch.Event {
 	} else if c.after == nil {
 		event.Type, set = watch.Deleted, c.before
 	}
-	event.Object = &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: c.name, Labels: set, ResourceVersion: strconv.FormatUint(c.version, 10)}}
+	event.Object = &metav1.PartialObjectMetadata{Name: c.name, Labels: set, ResourceVersion: strconv.FormatUint(c.version, 10)}
 	return event
 }
 

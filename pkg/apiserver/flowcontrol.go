@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	flowcontrolbootstrap "k8s.io/apiserver/pkg/apis/flowcontrol/bootstrap"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
@@ -33,7 +32,7 @@ func flowControl() []client.Object {
 }
 
 func priorityLevel(name string, shares int32) client.Object {
-	return &flowcontrolv1.PriorityLevelConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: flowcontrolv1.PriorityLevelConfigurationSpec{
+	return &flowcontrolv1.PriorityLevelConfiguration{Name: name, Spec: flowcontrolv1.PriorityLevelConfigurationSpec{
 		Type: flowcontrolv1.PriorityLevelEnablementLimited,
 		Limited: &flowcontrolv1.LimitedPriorityLevelConfiguration{
 			NominalConcurrencyShares: &shares, LendablePercent: new(int32(0)), BorrowingLimitPercent: new(int32(100)),
@@ -53,7 +52,7 @@ func flowSchema(level string, precedence int32, groups ...string) client.Object 
 	for _, group := range groups {
 		rule.Subjects = append(rule.Subjects, flowcontrolv1.Subject{Kind: flowcontrolv1.SubjectKindGroup, Group: &flowcontrolv1.GroupSubject{Name: group}})
 	}
-	return &flowcontrolv1.FlowSchema{ObjectMeta: metav1.ObjectMeta{Name: level}, Spec: flowcontrolv1.FlowSchemaSpec{
+	return &flowcontrolv1.FlowSchema{Name: level, Spec: flowcontrolv1.FlowSchemaSpec{
 		PriorityLevelConfiguration: flowcontrolv1.PriorityLevelConfigurationReference{Name: level},
 		MatchingPrecedence:         precedence,
 		DistinguisherMethod:        &flowcontrolv1.FlowDistinguisherMethod{Type: flowcontrolv1.FlowDistinguisherMethodByUserType},

@@ -127,9 +127,9 @@ func localAPIServices(objects []client.Object) []client.Object {
 	services := map[schema.GroupVersion]client.Object{}
 	add := func(version schema.GroupVersion, priority controlplaneapiserver.APIServicePriority, managed string) {
 		services[version] = &registrationv1.APIService{
-			ObjectMeta: metav1.ObjectMeta{Name: version.Version + "." + version.Group, Labels: map[string]string{autoregister.AutoRegisterManagedLabel: managed}},
-			Spec:       registrationv1.APIServiceSpec{Group: version.Group, Version: version.Version, GroupPriorityMinimum: priority.Group, VersionPriority: priority.Version},
-			Status:     registrationv1.APIServiceStatus{Conditions: []registrationv1.APIServiceCondition{registrationhelper.NewLocalAvailableAPIServiceCondition()}},
+			Name: version.Version + "." + version.Group, Labels: map[string]string{autoregister.AutoRegisterManagedLabel: managed},
+			Spec:   registrationv1.APIServiceSpec{Group: version.Group, Version: version.Version, GroupPriorityMinimum: priority.Group, VersionPriority: priority.Version},
+			Status: registrationv1.APIServiceStatus{Conditions: []registrationv1.APIServiceCondition{registrationhelper.NewLocalAvailableAPIServiceCondition()}},
 		}
 	}
 	served := servedResources()

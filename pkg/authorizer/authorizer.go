@@ -19,7 +19,6 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -141,7 +140,7 @@ func access(cluster *clusterv1.ManagedCluster, agent user.Info) error {
 // account needs no role: its rights are those of any joiner.
 func BootstrapObjects() []client.Object {
 	return []client.Object{&corev1.ServiceAccount{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: identity.BootstrapNamespace, Name: identity.BootstrapAccount},
+		APIVersion: "v1", Kind: "ServiceAccount",
+		Namespace: identity.BootstrapNamespace, Name: identity.BootstrapAccount,
 	}}
 }

@@ -65,8 +65,8 @@ func newFleet(size int) *fleet {
 	for i := range size {
 		name := fmt.Sprint("c", i)
 		f.clusters[name] = &clusterv1.ManagedCluster{
-			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("uid-" + name), Annotations: map[string]string{standing.EnrollmentAnnotation: "first"}},
-			Spec:       clusterv1.ManagedClusterSpec{HubAcceptsClient: true},
+			Name: name, UID: types.UID("uid-" + name), Annotations: map[string]string{standing.EnrollmentAnnotation: "first"},
+			Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: true},
 		}
 	}
 	return f

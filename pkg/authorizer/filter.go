@@ -7,7 +7,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
@@ -113,9 +112,9 @@ func (a *Authorizer) conceal(w http.ResponseWriter, req *http.Request, info *req
 			return
 		}
 		responsewriters.WriteRawJSON(http.StatusOK, &clusterv1.ManagedCluster{
-			TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1.GroupName + "/v1", Kind: "ManagedCluster"},
-			ObjectMeta: metav1.ObjectMeta{Name: cluster.Name, UID: cluster.UID, DeletionTimestamp: cluster.DeletionTimestamp},
-			Spec:       clusterv1.ManagedClusterSpec{HubAcceptsClient: cluster.Spec.HubAcceptsClient},
+			APIVersion: clusterv1.GroupName + "/v1", Kind: "ManagedCluster",
+			Name: cluster.Name, UID: cluster.UID, DeletionTimestamp: cluster.DeletionTimestamp,
+			Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: cluster.Spec.HubAcceptsClient},
 		}, w)
 	default:
 		next.ServeHTTP(w, req)

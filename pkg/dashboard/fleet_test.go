@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/fleet"
@@ -29,7 +28,7 @@ func TestPagesAndMapHoldEachMatchOnceWithTheWorstFirst(t *testing.T) {
 				want = append(want, cluster.Name)
 			}
 			summary.Clusters = append(summary.Clusters, cluster)
-			clusters = append(clusters, clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: cluster.Name, Labels: labels}})
+			clusters = append(clusters, clusterv1.ManagedCluster{Name: cluster.Name, Labels: labels})
 		}
 		c := newCensus(summary, clusters)
 		ask := func(number int) *fleetPage {

@@ -165,8 +165,8 @@ func (c *Change) findBinding(ctx context.Context) error {
 		}
 	}
 	c.binding = &clusterv1beta2.ManagedClusterSetBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: d.Key.Namespace, Name: globalSet},
-		Spec:       clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: globalSet},
+		Namespace: d.Key.Namespace, Name: globalSet,
+		Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: globalSet},
 	}
 	return nil
 }

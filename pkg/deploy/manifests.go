@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -67,7 +66,7 @@ func (p packing) pack(input []Manifest) (workset.Content, []string, error) {
 		if err != nil {
 			return content, nil, fmt.Errorf("%s: %w", m.Origin, err)
 		}
-		manifest := workv1.Manifest{RawExtension: runtime.RawExtension{Raw: raw}}
+		manifest := workv1.Manifest{Raw: raw}
 		content.Spec.Workload.Manifests, origins = append(content.Spec.Workload.Manifests, manifest), append(origins, m.Origin)
 		if size += manifest.Size(); manifest.Size() > largest.size {
 			largest.name, largest.size = key.String(), manifest.Size()

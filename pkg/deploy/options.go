@@ -105,8 +105,8 @@ func (s Settings) writeTo(set *workset.Set) {
 
 func defaultStrategy() clusterv1alpha1.RolloutStrategy {
 	return clusterv1alpha1.RolloutStrategy{Type: clusterv1alpha1.Progressive, Progressive: &clusterv1alpha1.RolloutProgressive{
-		MaxConcurrency: intstr.FromString(DefaultBatchSize),
-		RolloutConfig:  clusterv1alpha1.RolloutConfig{ProgressDeadline: DefaultDeadline.String()},
+		MaxConcurrency:   intstr.FromString(DefaultBatchSize),
+		ProgressDeadline: DefaultDeadline.String(),
 	}}
 }
 

@@ -55,8 +55,8 @@ func CreateToken(ctx context.Context, c client.Client, opts TokenOptions) (Token
 	id, secretPart, _ := strings.Cut(value, ".")
 	joiner := identity.Joiner{AutoApprove: opts.AutoApprove, Cluster: opts.Cluster}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)},
-		Type:       bootstrapapi.SecretTypeBootstrapToken,
+		Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id),
+		Type: bootstrapapi.SecretTypeBootstrapToken,
 		Data: map[string][]byte{
 			bootstrapapi.BootstrapTokenIDKey:               []byte(id),
 			bootstrapapi.BootstrapTokenSecretKey:           []byte(secretPart),
@@ -118,7 +118,7 @@ func RevokeToken(ctx context.Context, c client.Client, idOrValue string) (string
 		// The argument may hold a secret, so it is not repeated.
 		return "", errors.New("a token's ID is the six characters before its dot; 'controlplane token list' shows them")
 	}
-	err := c.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)}})
+	err := c.Delete(ctx, &corev1.Secret{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)})
 	if apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("there is no token %q; 'controlplane token list' shows those that exist", id)
 	}

@@ -31,9 +31,9 @@ func conditions(text string) []metav1.Condition {
 
 func newCluster(name, status string) clusterv1.ManagedCluster {
 	return clusterv1.ManagedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: hourAgo},
-		Spec:       clusterv1.ManagedClusterSpec{HubAcceptsClient: true},
-		Status:     clusterv1.ManagedClusterStatus{Conditions: conditions("ManagedClusterJoined=True ManagedClusterConditionAvailable=" + status)},
+		Name: name, CreationTimestamp: hourAgo,
+		Spec:   clusterv1.ManagedClusterSpec{HubAcceptsClient: true},
+		Status: clusterv1.ManagedClusterStatus{Conditions: conditions("ManagedClusterJoined=True ManagedClusterConditionAvailable=" + status)},
 	}
 }
 
@@ -58,7 +58,7 @@ func TestWorkStates(t *testing.T) {
 		{"Applied=True Available=False", false, WorkStuck, WorkProgressing},
 		{"Applied=True", true, WorkStuck, WorkDeleting},
 	} {
-		work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: hourAgo}}
+		work := &workv1.ManifestWork{CreationTimestamp: hourAgo}
 		if work.Status.Conditions = conditions(test.conditions); test.deleted {
 			work.DeletionTimestamp = &hourAgo
 		}
@@ -75,14 +75,14 @@ func TestOverviewPutsTroubleFirst(t *testing.T) {
 	clusters[1].Status.ClusterClaims = []clusterv1.ManagedClusterClaim{{Name: standing.AgentClaim, Value: "v1.0.0"}}
 	clusters[3].Status.Conditions = append(clusters[3].Status.Conditions, conditions("WorksRetained=True")...)
 	works := []workv1.ManifestWork{
-		{ObjectMeta: metav1.ObjectMeta{Namespace: "b", Name: "web"}, Status: workv1.ManifestWorkStatus{Conditions: conditions("Applied=False")}},
-		{ObjectMeta: metav1.ObjectMeta{Namespace: "b", Name: "db"}, Status: workv1.ManifestWorkStatus{Conditions: conditions("Applied=True")}},
-		{ObjectMeta: metav1.ObjectMeta{Namespace: "no-cluster", Name: "db"}},
+		{Namespace: "b", Name: "web", Status: workv1.ManifestWorkStatus{Conditions: conditions("Applied=False")}},
+		{Namespace: "b", Name: "db", Status: workv1.ManifestWorkStatus{Conditions: conditions("Applied=True")}},
+		{Namespace: "no-cluster", Name: "db"},
 	}
 	summary := Summarize(clusters, works, nil, now)
 	summary.Problems = rolloutProblems([]workv1alpha1.ManifestWorkReplicaSet{{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "shop"},
-		Status:     workv1alpha1.ManifestWorkReplicaSetStatus{Conditions: conditions("Stalled=True Held=False")},
+		Namespace: "default", Name: "shop",
+		Status: workv1alpha1.ManifestWorkReplicaSetStatus{Conditions: conditions("Stalled=True Held=False")},
 	}})
 	var out strings.Builder
 	if err := summary.Print(&out, now); err != nil {

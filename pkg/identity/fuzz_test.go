@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 )
@@ -39,7 +38,7 @@ func FuzzNames(f *testing.F) {
 func requireConfined(t *testing.T, cluster string, der []byte) {
 	t.Helper()
 	csr := &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{clusterv1.ClusterNameLabelKey: cluster}},
+		Labels: map[string]string{clusterv1.ClusterNameLabelKey: cluster},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
 			SignerName: certificatesv1.KubeAPIServerClientSignerName, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth},

@@ -239,7 +239,7 @@ func otherOwners(owners []metav1.OwnerReference, works []workv1.AppliedManifestW
 }
 
 func reference(kind schema.GroupVersionKind, namespace, name string) *metav1.PartialObjectMetadata {
-	object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+	object := &metav1.PartialObjectMetadata{Namespace: namespace, Name: name}
 	object.SetGroupVersionKind(kind)
 	return object
 }

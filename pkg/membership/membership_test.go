@@ -23,7 +23,7 @@ func TestSelector(t *testing.T) {
 		"bad label":      {selector: selector{SelectorType: "LabelSelector", LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"a b": ""}}}, invalid: true},
 		"unknown type":   {selector: selector{SelectorType: "Other"}, invalid: true},
 	} {
-		set := &clusterv1beta2.ManagedClusterSet{ObjectMeta: metav1.ObjectMeta{Name: "prod"}}
+		set := &clusterv1beta2.ManagedClusterSet{Name: "prod"}
 		set.Spec.ClusterSelector = test.selector
 		got, err := Selector(set)
 		if (err != nil) != test.invalid || got.Matches(member) != test.member || got.Matches(other) != test.other {

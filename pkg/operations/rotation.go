@@ -59,5 +59,5 @@ func claim(cluster *clusterv1.ManagedCluster, name string) string {
 // MarkMoved records that a cluster whose agent cannot say so has followed a rotation.
 func MarkMoved(ctx context.Context, hub client.Client, name, rotationID string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, movedAnnotation, rotationID)
-	return hub.Patch(ctx, &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, patch))
+	return hub.Patch(ctx, &clusterv1.ManagedCluster{Name: name}, client.RawPatch(types.MergePatchType, patch))
 }

@@ -83,5 +83,5 @@ func annotate(ctx context.Context, c client.Client, cluster string, request *str
 	if err != nil {
 		return err
 	}
-	return c.Patch(ctx, &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: cluster}}, client.RawPatch(types.MergePatchType, patch))
+	return c.Patch(ctx, &clusterv1.ManagedCluster{Name: cluster}, client.RawPatch(types.MergePatchType, patch))
 }

@@ -21,7 +21,7 @@ func fleet(text string) []Group {
 	states := map[rune]State{'.': Pending, 'B': Blocked, 'P': Progressing, 'S': Succeeded, 'F': Failed}
 	var groups []Group
 	name := 'a'
-	for _, word := range strings.Fields(text) {
+	for word := range strings.FieldsSeq(text) {
 		group := Group{Mandatory: strings.Contains(word, "!"), Away: strings.Contains(word, "~")}
 		for _, letter := range strings.Trim(word, "!~") {
 			since := epoch

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -77,9 +78,7 @@ func scopeOf(t testing.TB, selector string) Scope {
 func run(t testing.TB, rules *Rules, in Input, others Usage) Result {
 	t.Helper()
 	usage := make(Usage, len(others)+len(in.Current))
-	for name, count := range others {
-		usage[name] = count
-	}
+	maps.Copy(usage, others)
 	for _, name := range in.Current {
 		usage[name]++
 	}

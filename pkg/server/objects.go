@@ -23,8 +23,8 @@ func seeds(definitions []*apiextensionsv1.CustomResourceDefinition) []client.Obj
 	var objects []client.Object
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, "open-cluster-management"} {
 		objects = append(objects,
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
-			&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}})
+			&corev1.Namespace{Name: name},
+			&corev1.ServiceAccount{Namespace: name, Name: "default"})
 	}
 	for _, crd := range definitions {
 		objects = append(objects, crd)

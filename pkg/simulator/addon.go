@@ -93,7 +93,7 @@ func (s *session) requestAddOnCertificate(ctx context.Context, name string, a *a
 		return err
 	}
 	return client.IgnoreAlreadyExists(s.conn.sendBuiltin(ctx, http.MethodPost, requestsPath, &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{clusterv1.ClusterNameLabelKey: s.name, addonv1alpha1.AddonLabelKey: id.Name}},
+		Name: name, Labels: map[string]string{clusterv1.ClusterNameLabelKey: s.name, addonv1alpha1.AddonLabelKey: id.Name},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: pem, SignerName: registered.SignerName,
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},

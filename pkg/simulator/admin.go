@@ -116,7 +116,7 @@ func (a *admin) addOnVersion() (string, error) {
 }
 
 func tokenSecret(id string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)}}
+	return &corev1.Secret{Namespace: metav1.NamespaceSystem, Name: bootstraputil.BootstrapTokenSecretName(id)}
 }
 
 // createToken returns the hub's address with a new bootstrap token.
@@ -164,7 +164,7 @@ func (a *admin) label(ctx context.Context, p profile, accept bool) error {
 	if err != nil {
 		return err
 	}
-	return a.client.Patch(ctx, &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: p.name}}, client.RawPatch(types.MergePatchType, body))
+	return a.client.Patch(ctx, &clusterv1.ManagedCluster{Name: p.name}, client.RawPatch(types.MergePatchType, body))
 }
 
 func (a *admin) approve(ctx context.Context, name string) error {

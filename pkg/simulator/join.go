@@ -15,7 +15,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	certutil "k8s.io/client-go/util/cert"
@@ -75,8 +74,8 @@ func (c *cluster) register(ctx context.Context, conn *connection) error {
 		return err
 	}
 	body, err := json.Marshal(clusterv1.ManagedCluster{
-		TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1.GroupName + "/v1", Kind: "ManagedCluster"},
-		ObjectMeta: metav1.ObjectMeta{Name: c.name, Annotations: map[string]string{runAnnotation: c.fleet.run}},
+		APIVersion: clusterv1.GroupName + "/v1", Kind: "ManagedCluster",
+		Name: c.name, Annotations: map[string]string{runAnnotation: c.fleet.run},
 	})
 	if err != nil {
 		return err
@@ -97,7 +96,7 @@ func (c *cluster) requestCertificate(ctx context.Context, conn *connection) erro
 		return err
 	}
 	return client.IgnoreAlreadyExists(conn.sendBuiltin(ctx, http.MethodPost, requestsPath, &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{Name: c.requestName(), Labels: map[string]string{clusterv1.ClusterNameLabelKey: c.name}},
+		Name: c.requestName(), Labels: map[string]string{clusterv1.ClusterNameLabelKey: c.name},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request:    pem,
 			SignerName: certificatesv1.KubeAPIServerClientSignerName,

@@ -56,7 +56,7 @@ func TestWatchGoesOnFromTheRightPlace(t *testing.T) {
 	hub.StartTLS()
 	defer hub.Close()
 
-	endpoint, err := newEndpoint(&rest.Config{Host: hub.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, nil)
+	endpoint, err := newEndpoint(&rest.Config{Host: hub.URL, Insecure: true}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -30,8 +30,8 @@ func refuse(w http.ResponseWriter, code int, format string, args ...any) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(metav1.Status{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
-		Status:   metav1.StatusFailure, Code: int32(code), Message: fmt.Sprintf(format, args...),
+		APIVersion: "v1", Kind: "Status",
+		Status: metav1.StatusFailure, Code: int32(code), Message: fmt.Sprintf(format, args...),
 		Reason: metav1.StatusReason(strings.ReplaceAll(http.StatusText(code), " ", "")),
 	})
 }

@@ -6,18 +6,16 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 )
 
 func renderForFuzz(manifest []byte, value string) ([]byte, error) {
-	template, err := Parse(&workv1.ManifestWorkSpec{Workload: workv1.ManifestsTemplate{Manifests: []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: manifest}}}}})
+	template, err := Parse(&workv1.ManifestWorkSpec{Workload: workv1.ManifestsTemplate{Manifests: []workv1.Manifest{{Raw: manifest}}}})
 	if err != nil {
 		return nil, err
 	}
-	spec, err := template.Render(&clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "edge", Labels: map[string]string{"v": value}}})
+	spec, err := template.Render(&clusterv1.ManagedCluster{Name: "edge", Labels: map[string]string{"v": value}})
 	if err != nil {
 		return nil, err
 	}

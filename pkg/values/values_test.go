@@ -6,21 +6,19 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 )
 
 func specOf(manifest string) *workv1.ManifestWorkSpec {
 	return &workv1.ManifestWorkSpec{Workload: workv1.ManifestsTemplate{
-		Manifests: []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(manifest)}}}}}
+		Manifests: []workv1.Manifest{{Raw: []byte(manifest)}}}}
 }
 
 func clusterWith(claim string) *clusterv1.ManagedCluster {
 	return &clusterv1.ManagedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: "east", Labels: map[string]string{"example.com/zone": "a"}},
-		Status:     clusterv1.ManagedClusterStatus{ClusterClaims: []clusterv1.ManagedClusterClaim{{Name: "id.k8s.io", Value: claim}}},
+		Name: "east", Labels: map[string]string{"example.com/zone": "a"},
+		Status: clusterv1.ManagedClusterStatus{ClusterClaims: []clusterv1.ManagedClusterClaim{{Name: "id.k8s.io", Value: claim}}},
 	}
 }
 

@@ -84,16 +84,14 @@ func NewRevision(set *Set, number int, template *Template) (Revision, error) {
 		return Revision{}, fmt.Errorf("encode revision %d: %w", number, err)
 	}
 	return Revision{Number: number, Hash: template.Hash, Outcome: Unfinished, Secret: &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: set.Namespace,
-			// The UID avoids the revisions of an earlier set of this name.
-			Name:        fmt.Sprintf("%s.%.8s.v%d", set.Name, set.UID, number),
-			Labels:      map[string]string{revisionOfLabel: string(set.UID)},
-			Annotations: map[string]string{numberAnnotation: strconv.Itoa(number), hashAnnotation: template.Hash},
-			OwnerReferences: []metav1.OwnerReference{{
-				APIVersion: workv1alpha1.GroupVersion.String(), Kind: "ManifestWorkReplicaSet", Name: set.Name, UID: set.UID,
-			}},
-		},
+		Namespace: set.Namespace,
+		// The UID avoids the revisions of an earlier set of this name.
+		Name:        fmt.Sprintf("%s.%.8s.v%d", set.Name, set.UID, number),
+		Labels:      map[string]string{revisionOfLabel: string(set.UID)},
+		Annotations: map[string]string{numberAnnotation: strconv.Itoa(number), hashAnnotation: template.Hash},
+		OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: workv1alpha1.GroupVersion.String(), Kind: "ManifestWorkReplicaSet", Name: set.Name, UID: set.UID,
+		}},
 		Type:      revisionType,
 		Immutable: new(true),
 		Data:      map[string][]byte{contentKey: packed.Bytes()},

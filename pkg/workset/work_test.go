@@ -16,7 +16,7 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // workWith reads conditions such as "Applied=True Available=True?", where the
 // question mark is an earlier generation.
 func workWith(conditions string) *workv1.ManifestWork {
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Generation: 2}}
+	work := &workv1.ManifestWork{Generation: 2}
 	Stamp{Hash: "stamped", Generation: 2, Written: epoch.UnixMilli()}.WriteTo(work)
 	for word := range strings.FieldsSeq(conditions) {
 		word, stale := strings.CutSuffix(word, "?")

@@ -188,7 +188,7 @@ func (h *hub) processes() ([]int, error) {
 		list = string(content)
 	}
 	var pids []int
-	for _, text := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
 		pid, err := strconv.Atoi(text)
 		if err != nil {
 			return nil, fmt.Errorf("-%s-pids: %w", h.name, err)

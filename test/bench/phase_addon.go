@@ -8,7 +8,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
@@ -38,14 +37,14 @@ func addOnObjects(placement string) (role *rbacv1.ClusterRole, template *addonv1
 			}}},
 		}},
 	}}
-	template.Spec.AgentSpec.Workload.Manifests = []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(addOnDeployment)}}}
+	template.Spec.AgentSpec.Workload.Manifests = []workv1.Manifest{{Raw: []byte(addOnDeployment)}}
 	return role, template, &addonv1alpha1.ClusterManagementAddOn{ObjectMeta: name, Spec: addonv1alpha1.ClusterManagementAddOnSpec{
 		SupportedConfigs: []addonv1alpha1.ConfigMeta{{
-			ConfigGroupResource: addonv1alpha1.ConfigGroupResource{Group: addonv1alpha1.GroupName, Resource: "addontemplates"},
-			DefaultConfig:       &addonv1alpha1.ConfigReferent{Name: prefix},
+			Group: addonv1alpha1.GroupName, Resource: "addontemplates",
+			DefaultConfig: &addonv1alpha1.ConfigReferent{Name: prefix},
 		}},
 		InstallStrategy: addonv1alpha1.InstallStrategy{Type: addonv1alpha1.AddonInstallStrategyPlacements, Placements: []addonv1alpha1.PlacementStrategy{{
-			PlacementRef:    addonv1alpha1.PlacementRef{Namespace: prefix, Name: placement},
+			Namespace: prefix, Name: placement,
 			RolloutStrategy: clusterv1alpha1.RolloutStrategy{Type: clusterv1alpha1.All},
 		}}},
 	}}

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/simulator"
@@ -24,9 +23,9 @@ func (r *run) runCommands(ctx context.Context) error {
 	}
 	one := clusterAt(0).Name
 	work, err := json.Marshal(workv1.ManifestWork{
-		TypeMeta:   metav1.TypeMeta{APIVersion: workv1.GroupName + "/v1", Kind: "ManifestWork"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: one, Name: "applied"},
-		Spec:       workSpec("applied", smallWork),
+		APIVersion: workv1.GroupName + "/v1", Kind: "ManifestWork",
+		Namespace: one, Name: "applied",
+		Spec: workSpec("applied", smallWork),
 	})
 	if err != nil {
 		return err

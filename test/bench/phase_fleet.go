@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,7 +28,7 @@ const (
 )
 
 func clusterAt(index int) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: simulator.ClusterName(prefix, index)}}
+	return &clusterv1.ManagedCluster{Name: simulator.ClusterName(prefix, index)}
 }
 
 // join ends when every cluster is Available, untainted and watching.

@@ -24,7 +24,7 @@ const (
 )
 
 func benchNamespace() *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: prefix}}
+	return &corev1.Namespace{Name: prefix}
 }
 
 // prepare makes the namespace from which Placements can select any cluster.
@@ -37,8 +37,8 @@ func (r *run) prepare(ctx context.Context) error {
 	}
 	r.prepared = true
 	binding := &clusterv1beta2.ManagedClusterSetBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: prefix, Name: globalSet},
-		Spec:       clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: globalSet},
+		Namespace: prefix, Name: globalSet,
+		Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: globalSet},
 	}
 	if err := r.client.Create(ctx, binding); err != nil {
 		return err
@@ -57,7 +57,7 @@ func excludedLabel(group string) string { return "excluded-from-" + group }
 // placement selects each simulated cluster that is not excluded from the group.
 func placement(group string, index int) *clusterv1beta1.Placement {
 	return &clusterv1beta1.Placement{
-		ObjectMeta: metav1.ObjectMeta{Namespace: prefix, Name: fmt.Sprintf("%s-%d", group, index), Labels: map[string]string{groupLabel: group}},
+		Namespace: prefix, Name: fmt.Sprintf("%s-%d", group, index), Labels: map[string]string{groupLabel: group},
 		Spec: clusterv1beta1.PlacementSpec{Predicates: []clusterv1beta1.ClusterPredicate{{
 			RequiredClusterSelector: clusterv1beta1.ClusterSelector{LabelSelector: metav1.LabelSelector{
 				MatchLabels:      map[string]string{simulator.Label: "true"},

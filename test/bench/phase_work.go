@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
@@ -34,7 +32,7 @@ func configMap(name string, size int) []byte {
 }
 
 func workSpec(name string, size int) workv1.ManifestWorkSpec {
-	manifest := workv1.Manifest{RawExtension: runtime.RawExtension{Raw: configMap(name, size)}}
+	manifest := workv1.Manifest{Raw: configMap(name, size)}
 	return workv1.ManifestWorkSpec{Workload: workv1.ManifestsTemplate{Manifests: []workv1.Manifest{manifest}}}
 }
 
@@ -62,7 +60,7 @@ func (r *run) rollOut(ctx context.Context) error {
 		err := r.write(ctx, rolledSets, func(ctx context.Context, i int) error {
 			name := fmt.Sprintf("set-%d", i)
 			return r.client.Create(ctx, &workv1alpha1.ManifestWorkReplicaSet{
-				ObjectMeta: metav1.ObjectMeta{Namespace: prefix, Name: name},
+				Namespace: prefix, Name: name,
 				Spec: workv1alpha1.ManifestWorkReplicaSetSpec{
 					ManifestWorkTemplate: workSpec(name, smallWork),
 					PlacementRefs: []workv1alpha1.LocalPlacementReference{{
@@ -114,8 +112,8 @@ func (r *run) deliver(ctx context.Context, row, name string, clusters, each, siz
 		before := r.fleet.Stats()
 		err := r.write(ctx, clusters*each, func(ctx context.Context, i int) error {
 			return r.client.Create(ctx, &workv1.ManifestWork{
-				ObjectMeta: metav1.ObjectMeta{Namespace: clusterAt(i % clusters).Name, Name: fmt.Sprintf("%s-%d", name, i/clusters)},
-				Spec:       *specs[i/clusters].DeepCopy(),
+				Namespace: clusterAt(i % clusters).Name, Name: fmt.Sprintf("%s-%d", name, i/clusters),
+				Spec: *specs[i/clusters].DeepCopy(),
 			})
 		})
 		if err != nil {

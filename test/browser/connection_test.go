@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/multicluster-controlplane/controlplane/test/harness"
@@ -35,7 +34,7 @@ func TestPageSaysWhenItIsLockedOrDisconnected(t *testing.T) {
 	b.sees(card("Clusters"), "edge")
 
 	hub.Start(t)
-	hub.Create(t, &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "later"}})
+	hub.Create(t, &clusterv1.ManagedCluster{Name: "later"})
 	b.sees(card("Clusters"), "later")
 	b.sees("#link", "Live")
 	b.counts("#banners *", 0)

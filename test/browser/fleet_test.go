@@ -105,7 +105,7 @@ func TestOverviewFollowsTheFleetFromEmptyOn(t *testing.T) {
 func TestLongTablesHavePages(t *testing.T) {
 	hub := harness.StartHub(t)
 	for i := range 51 {
-		hub.Create(t, &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("edge-%02d", i)}})
+		hub.Create(t, &clusterv1.ManagedCluster{Name: fmt.Sprintf("edge-%02d", i)})
 	}
 	b := open(t, hub.StartDashboard(t).Link)
 	b.counts("tbody tr", 50)
@@ -136,9 +136,9 @@ func TestClusterPageShowsWhatAClusterReportsAsText(t *testing.T) {
 
 	edge.Report(t, metav1.ConditionTrue)
 	deploy(t, hub, "shop", false, "--all")
-	hub.Create(t, &addonv1alpha1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Namespace: "edge", Name: "metrics"}})
+	hub.Create(t, &addonv1alpha1.ManagedClusterAddOn{Namespace: "edge", Name: "metrics"})
 	edge.Create(t, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "edge", Name: "drift"}, Type: corev1.EventTypeWarning, Reason: "Drifted", Message: markup,
+		Namespace: "edge", Name: "drift", Type: corev1.EventTypeWarning, Reason: "Drifted", Message: markup,
 		InvolvedObject: corev1.ObjectReference{Kind: "ManifestWork", Namespace: "edge", Name: "shop"},
 	})
 	b.sees(card("Works"), "shop", "the agent has not taken it up")

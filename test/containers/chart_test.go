@@ -18,7 +18,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/keyutil"
 
@@ -30,7 +29,7 @@ func testChartDefaults(t *testing.T, node *cluster) {
 	harness.Must(t, harness.Contains(r.apply(t, "--wait"), "inside this cluster only"))
 	serviceName := hubName + "." + r.namespace + ".svc"
 	hub := r.connectAs(t, "-svc-kubeconfig", serviceName)
-	kept := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: hub.Namespace(t)}}
+	kept := &corev1.Namespace{Name: hub.Namespace(t)}
 
 	// The commands of the notes.
 	port := harness.FreePort(t)

@@ -88,7 +88,7 @@ func testLoadBalancedHub(t *testing.T, node *cluster) {
 
 	t.Log("unjoin removes one agent, and neither its workloads nor the other agent.")
 	harness.Must(t, harness.Contains(node.CLI(t, "unjoin", "--yes"), agentName, "stay"))
-	node.WaitGone(t, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: agentName, Name: agentName}})
+	node.WaitGone(t, &appsv1.Deployment{Namespace: agentName, Name: agentName})
 	hub.CLI(t, "remove", "by-command", "--yes", "--force")
 	requireIntactFleet("host", "by-chart")
 

@@ -56,8 +56,8 @@ resolvConf: ""
 `))
 	start(t, "kube-proxy", "--kubeconfig="+c.Kubeconfig, "--hostname-override="+nodeName, "--cluster-cidr="+podRange,
 		"--oom-score-adj=0", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
-	kubelet.Await(t, "the node", func() error { return c.Get(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}) })
-	c.WaitCondition(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}, "Ready", metav1.ConditionTrue)
+	kubelet.Await(t, "the node", func() error { return c.Get(t, &corev1.Node{Name: nodeName}) })
+	c.WaitCondition(t, &corev1.Node{Name: nodeName}, "Ready", metav1.ConditionTrue)
 	return c
 }
 
@@ -127,9 +127,8 @@ conf_dir = %q
 // level.
 func (c *cluster) namespace(t *testing.T) string {
 	name := harness.Name("test")
-	c.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-		Name: name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
-	}})
+	c.Create(t, &corev1.Namespace{
+		Name: name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}})
 	return name
 }
 

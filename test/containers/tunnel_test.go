@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/multicluster-controlplane/controlplane/test/harness"
 )
@@ -73,7 +72,7 @@ spec:
 	(&cluster{API: edge}).helm("install", "web", dir, "--wait").Run(t).OK(t)
 	watch.WaitLog(t, "Running")
 	edge.Apply(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: note}}")
-	harness.Must(t, node.Get(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "note"}}))
+	harness.Must(t, node.Get(t, &corev1.ConfigMap{Namespace: namespace, Name: "note"}))
 	logs := edge.KubectlCommand(t, "logs", "--follow", "web").Start(t, "kubectl logs")
 	logs.WaitLog(t, "started")
 

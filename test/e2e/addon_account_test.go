@@ -21,7 +21,7 @@ import (
 )
 
 func accountFor(cluster string, validity time.Duration) *accountv1beta1.ManagedServiceAccount {
-	account := &accountv1beta1.ManagedServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: harness.Name("robot")}}
+	account := &accountv1beta1.ManagedServiceAccount{Namespace: cluster, Name: harness.Name("robot")}
 	account.Spec.Rotation.Validity.Duration = validity
 	return account
 }
@@ -29,7 +29,7 @@ func accountFor(cluster string, validity time.Duration) *accountv1beta1.ManagedS
 // accountToken waits for a token other than old, and returns it with a check that it signs in to the spoke.
 func accountToken(t *testing.T, hub *harness.Hub, spoke *harness.Spoke, account *accountv1beta1.ManagedServiceAccount, old string) (string, func() error) {
 	t.Helper()
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: account.Namespace, Name: account.Name}}
+	secret := &corev1.Secret{Namespace: account.Namespace, Name: account.Name}
 	harness.EventuallyWithin(t, 10*time.Minute, "a new token", func() error {
 		if err := hub.Get(t, secret); err != nil || string(secret.Data["token"]) != old {
 			return err
@@ -65,7 +65,7 @@ func TestManagedAccountTokenWorksRotatesAndEnds(t *testing.T) {
 		}
 		return nil
 	})
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "edge", Name: account.Name}}
+	secret := &corev1.Secret{Namespace: "edge", Name: account.Name}
 	hub.Update(t, secret, func() { secret.Data["token"] = []byte("damaged") })
 	accountToken(t, hub, spoke, account, "damaged")
 	harness.Must(t, hub.Client.Delete(t.Context(), secret))
@@ -86,9 +86,9 @@ func TestManagedAccountTokenWorksRotatesAndEnds(t *testing.T) {
 	accountToken(t, hub, spoke, lasting, "")
 	hub.Update(t, brief, func() { brief.Spec.TTLSecondsAfterCreation = new(int32(2)) })
 	hub.WaitGone(t, brief)
-	spoke.WaitGone(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "open-cluster-management-agent", Name: brief.Name}})
+	spoke.WaitGone(t, &corev1.ServiceAccount{Namespace: "open-cluster-management-agent", Name: brief.Name})
 	hub.CLI(t, "remove", "edge", "--yes")
-	spoke.WaitGone(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "open-cluster-management-agent", Name: lasting.Name}})
+	spoke.WaitGone(t, &corev1.ServiceAccount{Namespace: "open-cluster-management-agent", Name: lasting.Name})
 }
 
 func TestManagedAccountTokenRotatesByAge(t *testing.T) {
@@ -111,9 +111,9 @@ func TestManagedAccountTakesNothingOver(t *testing.T) {
 	onHub, onSpoke, first := accountFor("edge", 0), accountFor("edge", 0), accountFor("edge", 0)
 	hub.Create(t, first)
 	accountToken(t, hub, spoke, first, "")
-	foreign := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "open-cluster-management-agent", Name: onSpoke.Name}}
+	foreign := &corev1.ServiceAccount{Namespace: "open-cluster-management-agent", Name: onSpoke.Name}
 	spoke.Create(t, foreign)
-	hub.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "edge", Name: onHub.Name}}, onHub, onSpoke)
+	hub.Create(t, &corev1.Secret{Namespace: "edge", Name: onHub.Name}, onHub, onSpoke)
 	harness.Must(t, harness.Contains(hub.WaitCondition(t, onHub, "TokenReported", metav1.ConditionFalse).Message, "is not this account's"))
 	harness.Must(t, harness.Contains(hub.WaitCondition(t, onSpoke, "TokenReported", metav1.ConditionFalse).Message, "of its own"))
 	harness.Must(t, hub.Client.Delete(t.Context(), onSpoke))
@@ -121,14 +121,13 @@ func TestManagedAccountTakesNothingOver(t *testing.T) {
 	harness.Must(t, harness.Refused(hub.Client.Create(t.Context(), accountFor("edge", time.Minute)), apierrors.IsBadRequest))
 
 	agent := hub.Enroll(t, "other")
-	account, private := accountFor("other", 0), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: "private"}}
+	account, private := accountFor("other", 0), &corev1.Secret{Namespace: "other", Name: "private"}
 	hub.Create(t, account, private)
 	secret := func(name string, kind corev1.SecretType) *corev1.Secret {
-		return &corev1.Secret{Type: kind, ObjectMeta: metav1.ObjectMeta{
+		return &corev1.Secret{Type: kind,
 			Namespace: "other", Name: name, Labels: map[string]string{accountv1beta1.Label: "true"},
 			Annotations:     map[string]string{corev1.ServiceAccountNameKey: "default"},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: accountv1beta1.GroupVersion().String(), Kind: accountv1beta1.Kind, Name: account.Name, UID: account.UID}},
-		}}
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: accountv1beta1.GroupVersion().String(), Kind: accountv1beta1.Kind, Name: account.Name, UID: account.UID}}}
 	}
 	harness.Eventually(t, "the agent may write the account's Secret", func() error {
 		return agent.Client.Create(t.Context(), secret(account.Name, corev1.SecretTypeOpaque), client.DryRunAll)
@@ -137,7 +136,7 @@ func TestManagedAccountTakesNothingOver(t *testing.T) {
 		"another name":      agent.Client.Create(t.Context(), secret("unasked", corev1.SecretTypeOpaque)),
 		"a hub token":       agent.Client.Create(t.Context(), secret(account.Name, corev1.SecretTypeServiceAccountToken)),
 		"another Secret":    agent.Get(t, private),
-		"another cluster's": agent.Get(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "edge", Name: first.Name}}),
+		"another cluster's": agent.Get(t, &corev1.Secret{Namespace: "edge", Name: first.Name}),
 		"a list":            agent.Client.List(t.Context(), &corev1.SecretList{}, client.InNamespace("other")),
 	} {
 		if !apierrors.IsForbidden(err) {
@@ -150,10 +149,10 @@ func TestClusterProfilesFollowBindingsAndClusters(t *testing.T) {
 	t.Parallel()
 	hub := harness.StartHub(t, "--feature-gates", "ClusterProfile=true")
 	agent, namespace := hub.Enroll(t, "edge"), hub.Namespace(t)
-	binding := &clusterv1beta2.ManagedClusterSetBinding{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}}
+	binding := &clusterv1beta2.ManagedClusterSetBinding{Namespace: namespace, Name: "default"}
 	binding.Spec.ClusterSet = "default"
 	hub.Create(t, binding)
-	profile := &profilev1alpha1.ClusterProfile{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "edge"}}
+	profile := &profilev1alpha1.ClusterProfile{Namespace: namespace, Name: "edge"}
 	hub.WaitCondition(t, profile, "ControlPlaneHealthy", metav1.ConditionTrue)
 
 	hub.Kubectl(t, "patch", "clusterprofile", "edge", "-n", namespace, "--subresource=status", "--type=merge", "-p", `{"status":{"accessProviders":[{"name":"proxy"}]}}`)

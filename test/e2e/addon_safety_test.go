@@ -98,7 +98,7 @@ func TestAddOnAgentCannotChooseAnIdentity(t *testing.T) {
 	harness.Eventually(t, "the right to the account's tokens", func() error {
 		return agent.KubectlCommand(t, "create", "token", "-n", "own", addOn.Name+"-agent").Run(t).Err()
 	})
-	hub.Create(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "own", Name: "deploy-agent"}})
+	hub.Create(t, &corev1.ServiceAccount{Namespace: "own", Name: "deploy-agent"})
 	agent.KubectlCommand(t, "create", "token", "-n", "own", "deploy-agent").Run(t).Fails(t, "forbidden")
 }
 
@@ -116,7 +116,7 @@ func TestAddOnIsNotUninstalledByMistake(t *testing.T) {
 		t.Helper()
 		harness.Consistently(t, 2500*time.Millisecond, why, func() (err error) {
 			for _, cluster := range append(clusters, "by-hand") {
-				work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: "addon-" + addOn.Name + "-deploy-0"}}
+				work := &workv1.ManifestWork{Namespace: cluster, Name: "addon-" + addOn.Name + "-deploy-0"}
 				err = errors.Join(err, hub.Get(t, addOn.On(cluster)), hub.Get(t, work))
 			}
 			return err
@@ -177,7 +177,7 @@ func TestAddOnWithAManagerOfItsOwn(t *testing.T) {
 	definition.Spec.SupportedConfigs = []addonv1alpha1.ConfigMeta{{ConfigGroupResource: settings, DefaultConfig: &addonv1alpha1.ConfigReferent{Namespace: "default", Name: "settings"}}}
 	definition.Spec.InstallStrategy.Type = addonv1alpha1.AddonInstallStrategyManual
 	hub.Create(t, definition, installed)
-	spoke.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: addOn.Name}})
+	spoke.Create(t, &corev1.Namespace{Name: addOn.Name})
 	addOn.WaitReason(t, "edge", "Progressing", "WaitingForManifestApplied")
 	hub.WaitFor(t, definition, func() error {
 		return harness.Contains(fmt.Sprint(definition.Status.DefaultConfigReferences), "configmaps")
@@ -213,7 +213,7 @@ spec: {workload: {manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {names
 	hub.Kubectl(t, "certificate", "approve", request)
 	spoke.WaitFor(t, addOn.Secret())
 
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: addOn.Name, Name: addOn.Name}}
+	lease := &coordinationv1.Lease{Namespace: addOn.Name, Name: addOn.Name}
 	addOn.WaitReason(t, "edge", "Available", "ManagedClusterAddOnLeaseNotFound")
 	lease.Spec.RenewTime = new(metav1.NowMicro())
 	spoke.Create(t, lease)

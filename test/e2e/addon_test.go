@@ -17,7 +17,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -34,7 +33,7 @@ func addOnGreeting(pod corev1.PodSpec) string {
 
 func addOnGreets(t *testing.T, spoke *harness.Spoke, addOn *harness.AddOn, want string) func() error {
 	return func() error {
-		deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: addOn.Name, Name: addOn.Name}}
+		deployment := &appsv1.Deployment{Namespace: addOn.Name, Name: addOn.Name}
 		if err := spoke.Get(t, deployment); err != nil {
 			return err
 		}
@@ -60,7 +59,7 @@ func addOnProgression(t *testing.T, hub *harness.Hub, addOn *harness.AddOn, cond
 
 func addOnWaitLabel(t *testing.T, hub *harness.Hub, addOn *harness.AddOn, name, want string) {
 	t.Helper()
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	cluster := &clusterv1.ManagedCluster{Name: name}
 	hub.WaitFor(t, cluster, func() error {
 		if have := cluster.Labels["feature.open-cluster-management.io/addon-"+addOn.Name]; have != want {
 			return fmt.Errorf("the feature label is %q, want %q", have, want)
@@ -126,9 +125,9 @@ func TestAddOnExampleInstallsRollsOutAndGoes(t *testing.T) {
 	harness.Must(t, hub.Client.Delete(t.Context(), addOn.Definition()))
 	for i, cluster := range clusters {
 		hub.WaitGone(t, addOn.On(cluster))
-		hub.WaitGone(t, &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: "addon-" + addOn.Name + "-deploy-0"}})
-		hub.WaitGone(t, &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: "open-cluster-management:" + addOn.Name + ":clusterrole:agent"}})
-		spokes[i].WaitGone(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: addOn.Name}})
+		hub.WaitGone(t, &workv1.ManifestWork{Namespace: cluster, Name: "addon-" + addOn.Name + "-deploy-0"})
+		hub.WaitGone(t, &rbacv1.RoleBinding{Namespace: cluster, Name: "open-cluster-management:" + addOn.Name + ":clusterrole:agent"})
+		spokes[i].WaitGone(t, &corev1.Namespace{Name: addOn.Name})
 		addOnWaitLabel(t, hub, addOn, cluster, "")
 		harness.Must(t, harness.Refused(harness.Report(t, pods[i], cluster), apierrors.IsForbidden))
 	}
@@ -237,8 +236,8 @@ func TestAddOnWithCustomSignerSharedNamespaceAndHook(t *testing.T) {
 	harness.Must(t, err)
 	key, err := authority.KeyPEM()
 	harness.Must(t, err)
-	hub.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "metrics-ca"}, Data: map[string][]byte{"tls.crt": authority.CertPEM(), "tls.key": key}})
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: addOn.Name, Name: addOn.Name + "-example.com-metrics-client-cert"}}
+	hub.Create(t, &corev1.Secret{Namespace: "default", Name: "metrics-ca", Data: map[string][]byte{"tls.crt": authority.CertPEM(), "tls.key": key}})
+	secret := &corev1.Secret{Namespace: addOn.Name, Name: addOn.Name + "-example.com-metrics-client-cert"}
 	spoke.WaitFor(t, secret)
 	pair, err := tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"])
 	harness.Must(t, err)
@@ -250,7 +249,7 @@ func TestAddOnWithCustomSignerSharedNamespaceAndHook(t *testing.T) {
 	addOn.WaitReason(t, "edge", "ClusterCertificateRotated", "ClientCertificateUpdated")
 
 	// The hook runs although its template is deleted along with the add-on.
-	hook := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: addOn.Name, Name: "farewell"}}
+	hook := &batchv1.Job{Namespace: addOn.Name, Name: "farewell"}
 	harness.Must(t, harness.Refused(spoke.Get(t, hook), apierrors.IsNotFound))
 	hub.KubectlCommand(t, "delete", "-f", "-").WithStdin(addOn.Manifests).Run(t).OK(t)
 	spoke.WaitFor(t, hook)
@@ -265,7 +264,7 @@ func TestAddOnWithCustomSignerSharedNamespaceAndHook(t *testing.T) {
 		}
 		return nil
 	})
-	spoke.WaitGone(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: addOn.Name}})
+	spoke.WaitGone(t, &corev1.Namespace{Name: addOn.Name})
 }
 
 func TestAddOnCrashingCanaryStopsTheRollout(t *testing.T) {

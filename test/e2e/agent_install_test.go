@@ -62,7 +62,7 @@ func TestJoinChecksBeforeItInstalls(t *testing.T) {
 	} {
 		spoke.CLICommand(t, slices.Concat(join, flags)...).Run(t).Fails(t, want)
 	}
-	if err := spoke.Get(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}); !apierrors.IsNotFound(err) {
+	if err := spoke.Get(t, &corev1.Namespace{Name: namespace}); !apierrors.IsNotFound(err) {
 		t.Errorf("a failed join made its namespace: %v", err)
 	}
 	if err := hub.Get(t, agentCluster(join[2])); !apierrors.IsNotFound(err) {
@@ -123,7 +123,7 @@ func TestJoinThenUnjoinKeepsWorkloads(t *testing.T) {
 func TestJoinWithNarrowedRightsThenUnjoinWithWorkloads(t *testing.T) {
 	t.Parallel()
 	hub, spoke, name, namespace := harness.SharedHub(t), harness.SharedSpoke(t, 0), harness.Name("narrow"), harness.SharedSpoke(t, 0).Namespace(t)
-	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: []rbacv1.PolicyRule{
+	role := &rbacv1.ClusterRole{Name: name, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"*"}},
 	}}
 	spoke.Create(t, role)
@@ -135,7 +135,7 @@ func TestJoinWithNarrowedRightsThenUnjoinWithWorkloads(t *testing.T) {
 
 	delivered := deliverConfigMap(t, hub.API, spoke, name)
 	refused := agentWork(t, name, &corev1.ServiceAccount{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		APIVersion: "v1", Kind: "ServiceAccount", Namespace: "default", Name: name,
 	})
 	hub.Create(t, refused)
 	harness.Must(t, harness.Contains(hub.WaitCondition(t, refused, "Applied", metav1.ConditionFalse).Message, "forbidden"))
@@ -146,7 +146,7 @@ func TestJoinWithNarrowedRightsThenUnjoinWithWorkloads(t *testing.T) {
 	if err := spoke.Get(t, delivered); !apierrors.IsNotFound(err) {
 		t.Errorf("the workload is still there: %v", err)
 	}
-	harness.Must(t, spoke.Get(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
+	harness.Must(t, spoke.Get(t, &corev1.Namespace{Name: namespace}))
 	if left := spoke.Kubectl(t, "-n", namespace, "get", "secrets,deployments,roles,rolebindings", "-o", "name"); left != "" {
 		t.Errorf("unjoin left:\n%s", left)
 	}

@@ -17,7 +17,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -61,7 +60,7 @@ func (a probedAgent) waitRefusal(t *testing.T, phrases ...string) {
 }
 
 func agentCluster(name string) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &clusterv1.ManagedCluster{Name: name}
 }
 
 func agentRequests(t *testing.T, hub *harness.API, cluster string) []certificatesv1.CertificateSigningRequest {
@@ -83,7 +82,7 @@ func TestAgentSaysWhyItCannotJoin(t *testing.T) {
 	token := hub.Token(t)
 
 	expired := hub.Token(t)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "bootstrap-token-" + expired[:6]}}
+	secret := &corev1.Secret{Namespace: "kube-system", Name: "bootstrap-token-" + expired[:6]}
 	hub.Update(t, secret, func() { secret.Data["expiration"] = []byte("2020-01-01T00:00:00Z") })
 
 	plain := httptest.NewServer(http.NotFoundHandler())

@@ -17,7 +17,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -29,11 +28,11 @@ import (
 // agentWork returns a work that is named after the first of its objects.
 func agentWork(t *testing.T, cluster string, objects ...client.Object) *workv1.ManifestWork {
 	t.Helper()
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: objects[0].GetName()}}
+	work := &workv1.ManifestWork{Namespace: cluster, Name: objects[0].GetName()}
 	for _, object := range objects {
 		raw, err := json.Marshal(object)
 		harness.Must(t, err)
-		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{RawExtension: runtime.RawExtension{Raw: raw}})
+		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{Raw: raw})
 	}
 	return work
 }
@@ -42,9 +41,9 @@ func agentWork(t *testing.T, cluster string, objects ...client.Object) *workv1.M
 func deliverConfigMap(t *testing.T, hub *harness.API, spoke *harness.Spoke, cluster string, more ...client.Object) *corev1.ConfigMap {
 	t.Helper()
 	configMap := &corev1.ConfigMap{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: harness.Name("delivered")},
-		Data:       map[string]string{"from": "hub"},
+		APIVersion: "v1", Kind: "ConfigMap",
+		Namespace: "default", Name: harness.Name("delivered"),
+		Data: map[string]string{"from": "hub"},
 	}
 	work := agentWork(t, cluster, append([]client.Object{configMap}, more...)...)
 	hub.Create(t, work)
@@ -54,7 +53,7 @@ func deliverConfigMap(t *testing.T, hub *harness.API, spoke *harness.Spoke, clus
 }
 
 func deliveringWork(cluster string, delivered *corev1.ConfigMap) *workv1.ManifestWork {
-	return &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: delivered.Name}}
+	return &workv1.ManifestWork{Namespace: cluster, Name: delivered.Name}
 }
 
 // stillDelivered fails unless the very same object is on the spoke.
@@ -90,7 +89,7 @@ func TestAgentAndHubRestart(t *testing.T) {
 
 	labels := map[string]string{"app": name}
 	deployment := &appsv1.Deployment{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		APIVersion: "apps/v1", Kind: "Deployment", Namespace: "default", Name: name,
 		Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 		}},
@@ -124,8 +123,8 @@ func TestAgentRenewsItsCertificateWhileRunning(t *testing.T) {
 	t.Parallel()
 	spoke, hub, name := harness.SharedSpoke(t, 0), harness.StartHub(t, "--certificate-lifetime", "15s"), harness.Name("renewed")
 	// The administrator's own certificate is as short-lived.
-	hub.Create(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "admin"}}, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+	hub.Create(t, &corev1.ServiceAccount{Namespace: "default", Name: "admin"}, &rbacv1.ClusterRoleBinding{
+		Name: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: "admin"}},
 	})
 	admin, err := hub.Clientset.CoreV1().ServiceAccounts("default").CreateToken(t.Context(), "admin", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})

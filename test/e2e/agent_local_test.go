@@ -56,7 +56,7 @@ func TestLocalSpokeFlagsAreChecked(t *testing.T) {
 func TestLocalSpokesOfTwoHubsShareNothing(t *testing.T) {
 	t.Parallel()
 	host := harness.SharedSpoke(t, 0)
-	system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system"}}
+	system := &corev1.Namespace{Name: "kube-system"}
 	harness.Must(t, host.Get(t, system))
 	name := string(system.UID)
 
@@ -75,7 +75,7 @@ func TestLocalSpokesOfTwoHubsShareNothing(t *testing.T) {
 	second := harness.StartHub(t, append(flags, "--port", first.URL[strings.LastIndex(first.URL, ":")+1:])...)
 	second.WaitAvailable(t, name)
 	namesake := agentWork(t, name, &corev1.ServiceAccount{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: delivered.Name},
+		APIVersion: "v1", Kind: "ServiceAccount", Namespace: "default", Name: delivered.Name,
 	})
 	second.Create(t, namesake)
 	second.WaitCondition(t, namesake, "Available", metav1.ConditionTrue)

@@ -42,7 +42,7 @@ func TestAgentReportsVersionCapacityAndClaims(t *testing.T) {
 	}
 	var nodes []*corev1.Node
 	for range 2 {
-		nodes = append(nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: harness.Name("node")}, Status: corev1.NodeStatus{
+		nodes = append(nodes, &corev1.Node{Name: harness.Name("node"), Status: corev1.NodeStatus{
 			Capacity: corev1.ResourceList{widget: resource.MustParse("4")}, Allocatable: corev1.ResourceList{widget: resource.MustParse("3")},
 		}})
 	}
@@ -61,8 +61,8 @@ func TestAgentReportsVersionCapacityAndClaims(t *testing.T) {
 			return harness.Contains(fmt.Sprint(claims), want)
 		})
 	}
-	claim := &clusterv1alpha1.ClusterClaim{ObjectMeta: metav1.ObjectMeta{Name: "region." + name}, Spec: clusterv1alpha1.ClusterClaimSpec{Value: "north"}}
-	custom := &clusterv1alpha1.ClusterClaim{ObjectMeta: metav1.ObjectMeta{Name: name + ".custom"}, Spec: claim.Spec}
+	claim := &clusterv1alpha1.ClusterClaim{Name: "region." + name, Spec: clusterv1alpha1.ClusterClaimSpec{Value: "north"}}
+	custom := &clusterv1alpha1.ClusterClaim{Name: name + ".custom", Spec: claim.Spec}
 	spoke.Create(t, custom, claim)
 	wantClaims("[{region." + name + " north}]")
 	spoke.Update(t, claim, func() { claim.Labels = map[string]string{"open-cluster-management.io/spoke-only": ""} })
@@ -74,8 +74,8 @@ func TestAgentKeepsManagedNamespaces(t *testing.T) {
 	hub, spoke, name := harness.SharedHub(t), harness.SharedSpoke(t, 0), harness.Name("spaces")
 	hub.Join(t, spoke, name)
 	set := &clusterv1beta2.ManagedClusterSet{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       clusterv1beta2.ManagedClusterSetSpec{ManagedNamespaces: []clusterv1.ManagedNamespaceConfig{{Name: name}}},
+		Name: name,
+		Spec: clusterv1beta2.ManagedClusterSetSpec{ManagedNamespaces: []clusterv1.ManagedNamespaceConfig{{Name: name}}},
 	}
 	hub.Create(t, set)
 	cluster := agentCluster(name)
@@ -86,7 +86,7 @@ func TestAgentKeepsManagedNamespaces(t *testing.T) {
 		}
 		return nil
 	})
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	namespace := &corev1.Namespace{Name: name}
 	wantMark := func(value string) {
 		t.Helper()
 		spoke.WaitFor(t, namespace, func() error {

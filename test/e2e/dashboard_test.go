@@ -107,8 +107,8 @@ func TestDashboardHasOnlyItsUsersRights(t *testing.T) {
 	hub.Create(t, &corev1.ServiceAccount{ObjectMeta: named}, &clusterv1beta1.Placement{ObjectMeta: named},
 		&rbacv1.Role{ObjectMeta: named, Rules: reading("placements")},
 		&rbacv1.RoleBinding{ObjectMeta: named, Subjects: viewer, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: namespace}},
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: namespace}, Rules: reading("managedclusters")},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: namespace}, Subjects: viewer, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: namespace}})
+		&rbacv1.ClusterRole{Name: namespace, Rules: reading("managedclusters")},
+		&rbacv1.ClusterRoleBinding{Name: namespace, Subjects: viewer, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: namespace}})
 	token, err := hub.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), namespace, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	harness.Must(t, err)
 	user := hub.As(t, clientcmdapi.AuthInfo{Token: token.Status.Token})

@@ -77,8 +77,8 @@ func TestManualWorks(t *testing.T) {
 		done`).OK(t)
 	harness.Must(t, harness.Contains(run("docs/rollouts.md", "--to-revision"), "blue"))
 
-	hub.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}})
-	spoke.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}})
+	hub.Create(t, &corev1.Namespace{Name: "shop"})
+	spoke.Create(t, &corev1.Namespace{Name: "shop"})
 	for _, phrase := range []string{"kubeconfig --cluster", "reach-edge-1", "dev-view"} {
 		run("docs/access.md", phrase)
 	}

@@ -15,7 +15,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -26,8 +25,8 @@ import (
 
 func opsConfigMap() *corev1.ConfigMap {
 	return &corev1.ConfigMap{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: harness.Name("ops")},
+		APIVersion: "v1", Kind: "ConfigMap",
+		Namespace: metav1.NamespaceDefault, Name: harness.Name("ops"),
 	}
 }
 
@@ -50,7 +49,7 @@ func opsSuccessor(t *testing.T, earlier *harness.Hub, flags ...string) *harness.
 func opsAccount(t *testing.T, hub *harness.API, rules ...rbacv1.PolicyRule) clientcmdapi.AuthInfo {
 	t.Helper()
 	meta := metav1.ObjectMeta{Name: harness.Name("account")}
-	hub.Create(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: meta.Name}},
+	hub.Create(t, &corev1.ServiceAccount{Namespace: "default", Name: meta.Name},
 		&rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules},
 		&rbacv1.ClusterRoleBinding{
 			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
@@ -79,7 +78,7 @@ func opsUnchanged(t *testing.T, spoke *harness.API, objects ...*corev1.ConfigMap
 func opsAddManifest(t *testing.T, hub *harness.API, work *workv1.ManifestWork, object *corev1.ConfigMap) {
 	t.Helper()
 	hub.Update(t, work, func() {
-		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{RawExtension: runtime.RawExtension{Object: object.DeepCopy()}})
+		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{Object: object.DeepCopy()})
 	})
 }
 

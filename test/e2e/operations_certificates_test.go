@@ -17,7 +17,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -48,7 +47,7 @@ func opsWaitDependents(t *testing.T, hub *harness.Hub, want ...string) {
 
 func opsBeatEvery(t *testing.T, hub *harness.API, name string, seconds int32) {
 	t.Helper()
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	cluster := &clusterv1.ManagedCluster{Name: name}
 	hub.Update(t, cluster, func() { cluster.Spec.LeaseDurationSeconds = seconds })
 }
 
@@ -116,7 +115,7 @@ func TestOperationsFleetRunsThroughRenewalsAndARotation(t *testing.T) {
 		harness.DeliverConfigMap(t, api, name, spoke.API)
 	}
 
-	last := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "the-end"}}
+	last := &clusterv1.ManagedCluster{Name: "the-end"}
 	api.Create(t, last)
 	for event := range history.ResultChan() {
 		cluster, ok := event.Object.(*clusterv1.ManagedCluster)

@@ -32,7 +32,7 @@ func formatFixture(t *testing.T, format int) string {
 }
 
 func formatObject() *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "from-the-fixture"}}
+	return &corev1.ConfigMap{Namespace: metav1.NamespaceDefault, Name: "from-the-fixture"}
 }
 
 // TestOperationsEveryFormatOpens runs on what earlier releases stored: a data

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -48,8 +46,8 @@ func TestOperationsLimitsRefuseOneAndSpareTheRest(t *testing.T) {
 
 	work := func(field string) error {
 		manifest := `{"apiVersion":"example.com/v1","kind":"Thing","metadata":{"name":"a"},"spec":` + field + "}"
-		object := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: "quiet", Name: harness.Name("work")}}
-		object.Spec.Workload.Manifests = []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(manifest)}}}
+		object := &workv1.ManifestWork{Namespace: "quiet", Name: harness.Name("work")}
+		object.Spec.Workload.Manifests = []workv1.Manifest{{Raw: []byte(manifest)}}
 		return hub.Client.Create(t.Context(), object)
 	}
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }

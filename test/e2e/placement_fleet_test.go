@@ -37,18 +37,18 @@ func newPlacementFleet(t testing.TB, hub *harness.Hub) *placementFleet {
 }
 
 func (f *placementFleet) set() *clusterv1beta2.ManagedClusterSet {
-	return &clusterv1beta2.ManagedClusterSet{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}
+	return &clusterv1beta2.ManagedClusterSet{Name: f.namespace}
 }
 
 func (f *placementFleet) binding() *clusterv1beta2.ManagedClusterSetBinding {
 	return &clusterv1beta2.ManagedClusterSetBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: f.namespace},
-		Spec:       clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: f.namespace},
+		Namespace: f.namespace, Name: f.namespace,
+		Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: f.namespace},
 	}
 }
 
 func (f *placementFleet) cluster(name string) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-" + name}}
+	return &clusterv1.ManagedCluster{Name: f.namespace + "-" + name}
 }
 
 // add creates available clusters, and waits until the hub has lifted their taints.
@@ -122,8 +122,8 @@ func (f *placementFleet) label(name, key, value string) {
 // score sets the item "free" of the cluster's AddOnPlacementScore "load".
 func (f *placementFleet) score(name string, value int32, validUntil *metav1.Time) {
 	f.tb.Helper()
-	score := &clusterv1alpha1.AddOnPlacementScore{ObjectMeta: metav1.ObjectMeta{Namespace: f.cluster(name).Name, Name: "load"}}
-	for _, object := range []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: score.Namespace}}, score} {
+	score := &clusterv1alpha1.AddOnPlacementScore{Namespace: f.cluster(name).Name, Name: "load"}
+	for _, object := range []client.Object{&corev1.Namespace{Name: score.Namespace}, score} {
 		harness.Must(f.tb, client.IgnoreAlreadyExists(f.Client.Create(f.tb.Context(), object)))
 	}
 	f.UpdateStatus(f.tb, score, func() {
@@ -132,7 +132,7 @@ func (f *placementFleet) score(name string, value int32, validUntil *metav1.Time
 }
 
 func (f *placementFleet) placement(name string) *clusterv1beta1.Placement {
-	return &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}
+	return &clusterv1beta1.Placement{Namespace: f.namespace, Name: name}
 }
 
 // place creates or changes a Placement, whose spec is in YAML.

@@ -45,7 +45,7 @@ func TestRegistrationAgentReachesNothingOfAnotherCluster(t *testing.T) {
 		"patch its work":          agent.Client.Patch(ctx, work, touch),
 		"patch its work's status": agent.Client.Status().Patch(ctx, work, touch),
 		"list its add-ons":        agent.Client.List(ctx, &addonv1alpha1.ManagedClusterAddOnList{}, client.InNamespace(other.Cluster)),
-		"write an event there":    agent.Client.Create(ctx, &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: other.Cluster, Name: "x"}}),
+		"write an event there":    agent.Client.Create(ctx, &corev1.Event{Namespace: other.Cluster, Name: "x"}),
 		"ask for its certificate": agent.Client.Create(ctx, renewal.NewRequest(t, renewal.Subject())),
 		"certify a second agent":  agent.Client.Create(ctx, sibling.NewRequest(t, sibling.Subject())),
 		"list its own secrets":    agent.Client.List(ctx, &corev1.SecretList{}, client.InNamespace(agent.Cluster)),
@@ -94,7 +94,7 @@ func TestRegistrationAgentChangesOnlyItsOwnFields(t *testing.T) {
 		meta.RemoveStatusCondition(&cluster.Status.Conditions, clusterv1.ManagedClusterConditionHubAccepted)
 	})
 	refused("managed namespaces", cluster, true, func() {
-		cluster.Status.ManagedNamespaces = []clusterv1.ClusterSetManagedNamespaceConfig{{ClusterSet: "x", ManagedNamespaceConfig: clusterv1.ManagedNamespaceConfig{Name: "x"}}}
+		cluster.Status.ManagedNamespaces = []clusterv1.ClusterSetManagedNamespaceConfig{{ClusterSet: "x", Name: "x"}}
 	})
 	agent.Update(t, cluster, func() {})
 	agent.UpdateStatus(t, cluster, func() {
@@ -103,7 +103,7 @@ func TestRegistrationAgentChangesOnlyItsOwnFields(t *testing.T) {
 
 	lease := agent.Lease()
 	refused("the lease's finalizers", lease, false, func() { lease.Finalizers = []string{"example.com/stay"} })
-	event := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "note"}, InvolvedObject: corev1.ObjectReference{Namespace: agent.Cluster}}
+	event := &corev1.Event{Namespace: agent.Cluster, Name: "note", InvolvedObject: corev1.ObjectReference{Namespace: agent.Cluster}}
 	agent.Create(t, event)
 	event.Finalizers = []string{"example.com/stay"}
 	registrationWantError(t, agent.Client.Update(ctx, event), apierrors.IsForbidden, "an agent may not")
@@ -138,7 +138,7 @@ func TestRegistrationAddOnRequestsKeepTheirSubject(t *testing.T) {
 	}
 	registrationWantError(t, agent.Client.Create(ctx, request(subject)), apierrors.IsForbidden, "has no add-on")
 
-	addOn := &addonv1alpha1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "metrics"}}
+	addOn := &addonv1alpha1.ManagedClusterAddOn{Namespace: agent.Cluster, Name: "metrics"}
 	hub.Create(t, addOn)
 	hub.UpdateStatus(t, addOn, func() {
 		addOn.Status.Registrations = []addonv1alpha1.RegistrationConfig{{
@@ -160,7 +160,7 @@ func TestRegistrationAddOnRequestsKeepTheirSubject(t *testing.T) {
 
 	addOn.Status.Registrations[0].Subject.User = "system:admin"
 	registrationWantError(t, agent.Client.Status().Update(ctx, addOn), apierrors.IsForbidden, "subjects")
-	beta := &addonv1beta1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "metrics"}}
+	beta := &addonv1beta1.ManagedClusterAddOn{Namespace: agent.Cluster, Name: "metrics"}
 	agent.UpdateStatus(t, beta, func() { beta.Status.Registrations[0].KubeClient.Driver = "csr" })
 	beta.Status.Registrations[0].KubeClient.Subject.Groups = []string{"admins"}
 	registrationWantError(t, agent.Client.Status().Update(ctx, beta), apierrors.IsForbidden, "subjects")

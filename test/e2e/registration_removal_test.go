@@ -23,7 +23,7 @@ func TestRegistrationRemovedCertificateNeverWorksAgain(t *testing.T) {
 	old := hub.Enroll(t, name).Renew(t)
 	exported := old.ManagedCluster()
 	harness.Must(t, hub.Get(t, exported))
-	hub.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "left-behind"}})
+	hub.Create(t, &corev1.Secret{Namespace: name, Name: "left-behind"})
 	waitEnded := registrationWatch(t, old)
 
 	hub.CLI(t, "remove", name, "--yes")
@@ -57,7 +57,7 @@ func TestRegistrationRemoveAsksFirst(t *testing.T) {
 func TestRegistrationRemovalGoesInOrder(t *testing.T) {
 	hub := harness.SharedHub(t)
 	agent := hub.Enroll(t, harness.Name("ordered"))
-	addOn := &addonv1alpha1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "first", Finalizers: []string{"example.com/hook"}}}
+	addOn := &addonv1alpha1.ManagedClusterAddOn{Namespace: agent.Cluster, Name: "first", Finalizers: []string{"example.com/hook"}}
 	hub.Create(t, addOn)
 	second, third := registrationHeldWork(t, hub, agent, "second"), registrationHeldWork(t, hub, agent, "third")
 	hub.Update(t, third, func() { third.Annotations = map[string]string{clusterv1.CleanupPriorityAnnotationKey: "10"} })
@@ -150,7 +150,7 @@ func TestRegistrationKeepWorkloadsWaitsForTheAgent(t *testing.T) {
 func TestRegistrationRemoveKeepsANamespaceOfOthers(t *testing.T) {
 	hub := harness.SharedHub(t)
 	name := hub.Namespace(t)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "mine"}}
+	secret := &corev1.Secret{Namespace: name, Name: "mine"}
 	hub.Create(t, secret, registrationCluster(name))
 	agent := hub.Enroll(t, name)
 	if plan := hub.CLI(t, "remove", name, "--yes"); strings.Contains(plan, "namespace") {

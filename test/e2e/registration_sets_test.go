@@ -107,7 +107,7 @@ func TestRegistrationAdmissionChecksRights(t *testing.T) {
 	hub, ctx, user := harness.SharedHub(t), t.Context(), harness.Name("operator")
 	const register = "register.open-cluster-management.io"
 	cluster, namespace := registrationCluster(harness.Name("rights")), hub.Namespace(t)
-	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: user}}
+	role := &rbacv1.ClusterRole{Name: user}
 	hub.Create(t, cluster, role)
 	hub.Kubectl(t, "create", "clusterrolebinding", user, "--clusterrole="+user, "--user="+user)
 	operator := registrationAs(t, hub, user)
@@ -199,12 +199,12 @@ func TestRegistrationAdmissionChecksFields(t *testing.T) {
 }
 
 func registrationSet(name string) *clusterv1beta2.ManagedClusterSet {
-	return &clusterv1beta2.ManagedClusterSet{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &clusterv1beta2.ManagedClusterSet{Name: name}
 }
 
 func registrationBinding(namespace, set string) *clusterv1beta2.ManagedClusterSetBinding {
 	return &clusterv1beta2.ManagedClusterSetBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: set},
-		Spec:       clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: set},
+		Namespace: namespace, Name: set,
+		Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: set},
 	}
 }

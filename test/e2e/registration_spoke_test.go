@@ -41,7 +41,7 @@ func TestRegistrationRemoveOnARealSpoke(t *testing.T) {
 			}
 
 			said := hub.CLI(t, append([]string{"remove", cluster, "--yes"}, test.flags...)...)
-			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: cluster + "-" + work.Name}}
+			object := &corev1.ConfigMap{Namespace: "default", Name: cluster + "-" + work.Name}
 			if test.killed {
 				agent.Start(t)
 			}
@@ -70,7 +70,7 @@ func TestRegistrationRemoveKeepsTheWorkloadsOfARollout(t *testing.T) {
 
 	hub.CLI(t, "remove", name, "--yes", "--keep-workloads")
 	agent.WaitLog(t, "removed")
-	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name + "-app"}}
+	object := &corev1.ConfigMap{Namespace: "default", Name: name + "-app"}
 	if harness.Must(t, spoke.Get(t, object)); object.DeletionTimestamp != nil || len(object.OwnerReferences) > 0 {
 		t.Errorf("the workload is not free: %+v", object.ObjectMeta)
 	}

@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/cert"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -209,18 +208,18 @@ func registrationRequests(t *testing.T, api *harness.API, cluster string) []cert
 }
 
 func registrationNamespace(name string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &corev1.Namespace{Name: name}
 }
 
 func registrationCluster(name string) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &clusterv1.ManagedCluster{Name: name}
 }
 
 // registrationWork returns a work with a ConfigMap named after cluster and work.
 func registrationWork(cluster, name string) *workv1.ManifestWork {
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: name}}
+	work := &workv1.ManifestWork{Namespace: cluster, Name: name}
 	manifest := fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":"%s-%s"}}`, cluster, name)
-	work.Spec.Workload.Manifests = []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(manifest)}}}
+	work.Spec.Workload.Manifests = []workv1.Manifest{{Raw: []byte(manifest)}}
 	return work
 }
 

@@ -240,7 +240,7 @@ func TestRolloutOfRealInputs(t *testing.T) {
 
 	t.Log("undeploy leaves the namespace that it created")
 	f.run("undeploy", "app", "--wait").OK(t)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.cluster("a").Name}}
+	namespace := &corev1.Namespace{Name: f.cluster("a").Name}
 	if harness.Must(t, f.spoke.Get(t, namespace)); namespace.DeletionTimestamp != nil {
 		t.Error("the namespace is being deleted")
 	}

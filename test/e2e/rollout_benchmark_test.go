@@ -9,8 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -39,7 +37,7 @@ func BenchmarkRollout(b *testing.B) {
 	}
 	rollOut := func(version string) func(*workset.Set) error {
 		return func(set *workset.Set) error {
-			manifest := workv1.Manifest{RawExtension: runtime.RawExtension{Raw: []byte(rolloutManifest(strings.Repeat(version, 1000)))}}
+			manifest := workv1.Manifest{Raw: []byte(rolloutManifest(strings.Repeat(version, 1000)))}
 			if f.Get(b, set) == nil {
 				f.Update(b, set, func() { set.Spec.ManifestWorkTemplate.Workload.Manifests[0] = manifest })
 			} else {
@@ -77,7 +75,7 @@ func BenchmarkRollout(b *testing.B) {
 
 // storedWrites counts every write that the hub has stored, by making one more.
 func (f *rolloutFleet) storedWrites() int {
-	probe := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: harness.Name("probe")}}
+	probe := &corev1.Namespace{Name: harness.Name("probe")}
 	f.Create(f.tb, probe)
 	revision, err := strconv.Atoi(probe.ResourceVersion)
 	harness.Must(f.tb, err)

@@ -38,7 +38,7 @@ func newRolloutFleet(t testing.TB, hub *harness.Hub, clusters string) *rolloutFl
 
 func (f *rolloutFleet) join(labels map[string]string, names ...string) {
 	for _, name := range names {
-		f.Create(f.tb, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.cluster(name).Name}})
+		f.Create(f.tb, &corev1.Namespace{Name: f.cluster(name).Name})
 	}
 	f.add(labels, names...)
 }
@@ -66,7 +66,7 @@ func (f *rolloutFleet) deploy(version string, flags ...string) {
 }
 
 func (f *rolloutFleet) app() *workset.Set {
-	return &workset.Set{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "app"}}
+	return &workset.Set{Namespace: f.namespace, Name: "app"}
 }
 
 // write creates or changes the set as a user of the API would, with refs in YAML.
@@ -139,7 +139,7 @@ func (f *rolloutFleet) unchanged() func() error {
 }
 
 func (f *rolloutFleet) work(cluster string) *workv1.ManifestWork {
-	return &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: f.cluster(cluster).Name, Name: f.namespace + ".app"}}
+	return &workv1.ManifestWork{Namespace: f.cluster(cluster).Name, Name: f.namespace + ".app"}
 }
 
 // What an agent reports. A stock agent knows nothing of Progressing.

@@ -130,8 +130,8 @@ func TestRolloutHoldsAMassRemoval(t *testing.T) {
 	f.waitSet(workset.ConditionHeld, "")
 
 	t.Log("six clusters relabelled one by one")
-	leaving := strings.Fields("a b c d e f")
-	for _, cluster := range leaving {
+	leaving := strings.FieldsSeq("a b c d e f")
+	for cluster := range leaving {
 		f.label(cluster, "env", "test")
 	}
 	f.waitSet(workset.ConditionHeld, "MassRemoval", "from 6 of 8 clusters")

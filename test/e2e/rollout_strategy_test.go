@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -62,8 +61,8 @@ func TestRolloutAdoptsWorksOfAnotherHub(t *testing.T) {
 	f.place("p", "{}")
 	var first *workv1.ManifestWork
 	for _, name := range []string{"appx7k2p", "appzz9qq"} {
-		work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: f.cluster("a").Name, Name: name,
-			Labels: map[string]string{workv1alpha1.ManifestWorkReplicaSetControllerNameLabelKey: f.namespace + ".app"}}}
+		work := &workv1.ManifestWork{Namespace: f.cluster("a").Name, Name: name,
+			Labels: map[string]string{workv1alpha1.ManifestWorkReplicaSetControllerNameLabelKey: f.namespace + ".app"}}
 		work.Spec.Workload.Manifests = make([]workv1.Manifest, 1)
 		work.Spec.Workload.Manifests[0].Raw = []byte(rolloutManifest("v1"))
 		f.Create(t, work)

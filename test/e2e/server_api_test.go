@@ -71,7 +71,7 @@ func TestServerWorksWithKubectl(t *testing.T) {
 
 	hub.Apply(t, serverWidgetCRD)
 	// kubectl wait fails on the null conditions that a CRD starts with.
-	hub.WaitCondition(t, &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "widgets.example.com"}}, "Established", metav1.ConditionTrue)
+	hub.WaitCondition(t, &apiextensionsv1.CustomResourceDefinition{Name: "widgets.example.com"}, "Established", metav1.ConditionTrue)
 	harness.Eventually(t, "the new kind in discovery", func() error {
 		return hub.KubectlCommand(t, "apply", "-f", "-").WithStdin("{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {size: 1}}").Run(t).Err()
 	})
@@ -95,13 +95,13 @@ func TestServerShowsStrangersOnlyItsAddress(t *testing.T) {
 
 func TestServerCollectsGarbageAndEmptiesNamespaces(t *testing.T) {
 	hub := harness.SharedHub(t)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: hub.Namespace(t)}}
-	owner := &clusterv1beta2.ManagedClusterSet{ObjectMeta: metav1.ObjectMeta{Name: harness.Name("owner")}}
+	namespace := &corev1.Namespace{Name: hub.Namespace(t)}
+	owner := &clusterv1beta2.ManagedClusterSet{Name: harness.Name("owner")}
 	hub.Create(t, owner)
-	owned := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "owned", OwnerReferences: []metav1.OwnerReference{
+	owned := &corev1.ConfigMap{Namespace: namespace.Name, Name: "owned", OwnerReferences: []metav1.OwnerReference{
 		{APIVersion: clusterv1beta2.GroupVersion.String(), Kind: "ManagedClusterSet", Name: owner.Name, UID: owner.UID},
-	}}}
-	content := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "content"}}
+	}}
+	content := &corev1.Secret{Namespace: namespace.Name, Name: "content"}
 	hub.Create(t, owned, content)
 
 	harness.Must(t, hub.Client.Delete(t.Context(), owner))
@@ -119,8 +119,8 @@ func TestServerIssuesAndExpiresCredentials(t *testing.T) {
 	namespace := hub.Namespace(t)
 	hub.WaitDefaultAccount(t, namespace)
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "token", Annotations: map[string]string{corev1.ServiceAccountNameKey: "default"}},
-		Type:       corev1.SecretTypeServiceAccountToken,
+		Namespace: namespace, Name: "token", Annotations: map[string]string{corev1.ServiceAccountNameKey: "default"},
+		Type: corev1.SecretTypeServiceAccountToken,
 	}
 	hub.Create(t, secret)
 	harness.Eventually(t, "a working token in the Secret", func() error {
@@ -137,7 +137,7 @@ func TestServerIssuesAndExpiresCredentials(t *testing.T) {
 	harness.Must(t, err)
 	requestPEM, err := certutil.MakeCSR(key, &pkix.Name{CommonName: "operator"}, nil, nil)
 	harness.Must(t, err)
-	request := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: harness.Name("operator")}, Spec: certificatesv1.CertificateSigningRequestSpec{
+	request := &certificatesv1.CertificateSigningRequest{Name: harness.Name("operator"), Spec: certificatesv1.CertificateSigningRequestSpec{
 		Request: requestPEM, SignerName: certificatesv1.KubeAPIServerClientSignerName, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth},
 	}}
 	hub.Create(t, request)
@@ -147,7 +147,7 @@ func TestServerIssuesAndExpiresCredentials(t *testing.T) {
 	harness.Must(t, harness.Contains(operator.Kubectl(t, "auth", "whoami"), "operator"))
 
 	expired := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "bootstrap-token-expird"}, Type: corev1.SecretTypeBootstrapToken,
+		Namespace: metav1.NamespaceSystem, Name: "bootstrap-token-expird", Type: corev1.SecretTypeBootstrapToken,
 		StringData: map[string]string{"token-id": "expird", "expiration": time.Now().Add(time.Second).Format(time.RFC3339)},
 	}
 	hub.Create(t, expired)
@@ -158,10 +158,10 @@ func TestServerAggregatesRolesAndEnforcesPolicies(t *testing.T) {
 	hub := harness.SharedHub(t)
 	namespace, resource := hub.Namespace(t), harness.Name("things")
 	hub.Create(t, &rbacv1.ClusterRole{
-		ObjectMeta: metav1.ObjectMeta{Name: resource, Labels: map[string]string{"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
-		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{"example.com"}, Resources: []string{resource}, Verbs: []string{"get"}}},
+		Name: resource, Labels: map[string]string{"rbac.authorization.k8s.io/aggregate-to-view": "true"},
+		Rules: []rbacv1.PolicyRule{{APIGroups: []string{"example.com"}, Resources: []string{resource}, Verbs: []string{"get"}}},
 	})
-	admin := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "admin"}}
+	admin := &rbacv1.ClusterRole{Name: "admin"}
 	hub.WaitFor(t, admin, func() error { return harness.Contains(admin.String(), resource, "secrets") })
 
 	hub.Apply(t, fmt.Sprintf(`
@@ -179,7 +179,7 @@ metadata: {name: %[1]s}
 spec: {policyName: %[1]s, validationActions: [Deny]}
 `, namespace))
 	harness.Eventually(t, "the policy to refuse", func() error {
-		err := hub.Client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "c-"}})
+		err := hub.Client.Create(t.Context(), &corev1.ConfigMap{Namespace: namespace, GenerateName: "c-"})
 		return harness.Contains(fmt.Sprint(err), "not in this namespace")
 	})
 	hub.Kubectl(t, "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", namespace)

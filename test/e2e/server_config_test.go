@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/pki"
@@ -122,7 +121,7 @@ kind: EncryptionConfiguration
 resources:
 - resources: [secrets, namespaces, manifestworks.work.open-cluster-management.io]
   providers: [{secretbox: {keys: [{name: test, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}]`))
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "audited"}, StringData: map[string]string{"key": "hidden-in-secret"}}
+	secret := &corev1.Secret{Namespace: "default", Name: "audited", StringData: map[string]string{"key": "hidden-in-secret"}}
 	hub.Create(t, secret, &corev1.ConfigMap{ObjectMeta: secret.ObjectMeta, Data: map[string]string{"key": "plain-in-configmap"}})
 	hub.Apply(t, `{apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {name: w, namespace: default},
   spec: {workload: {manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {name: hidden-in-work, namespace: default}}]}}}`)

@@ -20,9 +20,8 @@ func TestServerRemembersNoCertificateThatItDidNotVerify(t *testing.T) {
 	hub.Kubectl(t, "create", "serviceaccount", "reader", "-n", namespace)
 	token := hub.Kubectl(t, "create", "token", "reader", "-n", namespace)
 	foreign := serverAuthority(t).issue(t, pkix.Name{CommonName: "system:serviceaccount:" + namespace + ":reader"})
-	connection, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{
-		CAData: hub.Config.CAData, CertData: foreign.Chain[:1].PEM(), KeyData: foreign.text, NextProtos: []string{"http/1.1"},
-	}})
+	connection, err := rest.HTTPClientFor(&rest.Config{
+		CAData: hub.Config.CAData, CertData: foreign.Chain[:1].PEM(), KeyData: foreign.text, NextProtos: []string{"http/1.1"}})
 	harness.Must(t, err)
 	defer connection.CloseIdleConnections()
 	// Browsers send a token as a WebSocket protocol, with no Authorization header.

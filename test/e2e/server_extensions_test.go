@@ -74,9 +74,9 @@ webhooks:
 `, kind, base64.StdEncoding.EncodeToString(ca.CertPEM()), target))
 	}
 	harness.Eventually(t, "both webhooks", func() error {
-		wanted := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "wanted"}}
+		wanted := &clusterv1.ManagedCluster{Name: "wanted"}
 		harness.Must(t, hub.Client.Create(t.Context(), wanted, client.DryRunAll))
-		refusal := hub.Client.Create(t.Context(), &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "unwanted"}}, client.DryRunAll)
+		refusal := hub.Client.Create(t.Context(), &clusterv1.ManagedCluster{Name: "unwanted"}, client.DryRunAll)
 		return harness.Contains(fmt.Sprint(wanted.Labels, refusal), "stamped:yes", "the webhook says no")
 	})
 }

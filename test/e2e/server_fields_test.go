@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,7 +23,7 @@ spec: {workload: {manifests: [{apiVersion: v1, kind: ConfigMap, metadata: {name:
 	}
 	apply("first", "red").Run(t).OK(t)
 	report := func(api *harness.API, reason string) string {
-		work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: agent.Cluster, Name: "w"}}
+		work := &workv1.ManifestWork{Namespace: agent.Cluster, Name: "w"}
 		patch := `{"status": {"conditions": [{"type": "Applied", "status": "True", "reason": "` + reason + `", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"}]}}`
 		harness.Must(t, api.Client.Status().Patch(t.Context(), work, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner("reporter")))
 		return hub.Kubectl(t, "get", "manifestwork", "w", "-n", agent.Cluster, "-o", "jsonpath={.status.conditions[0].reason} {.metadata.managedFields[*].manager}")

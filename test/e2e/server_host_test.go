@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -29,7 +28,7 @@ func TestServerPrefixesItsHostsUsers(t *testing.T) {
 	harness.Eventually(t, "the granted right", func() error { return account.KubectlCommand(t, "get", "managedclusters").Run(t).Err() })
 
 	hostCA := serverAuthority(t)
-	trust := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "extension-apiserver-authentication"}}
+	trust := &corev1.ConfigMap{Namespace: "kube-system", Name: "extension-apiserver-authentication"}
 	host.Update(t, trust, func() { trust.Data["client-ca-file"] += string(hostCA.CertPEM()) })
 	hostAdmin := hub.As(t, hostCA.issue(t, pkix.Name{CommonName: "system:admin", Organization: []string{"system:masters"}}).user())
 	harness.Eventually(t, "the host's client CA", func() error {
@@ -42,8 +41,8 @@ func TestServerPrefixesItsHostsUsers(t *testing.T) {
 func TestServerFollowsItsLoadBalancer(t *testing.T) {
 	host := harness.SharedSpoke(t, 0)
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: harness.Name("hub")},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 443}}},
+		Namespace: "default", Name: harness.Name("hub"),
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 443}}},
 	}
 	host.Create(t, service)
 	hub := harness.NewHub(t)
@@ -54,8 +53,8 @@ func TestServerFollowsItsLoadBalancer(t *testing.T) {
 	admin := harness.Connect(t, hub.DataDir+"/local.kubeconfig")
 
 	published := func(name string) error {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: service.Name + "-kubeconfig"}}
-		info := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-public", Name: "cluster-info"}}
+		secret := &corev1.Secret{Namespace: "default", Name: service.Name + "-kubeconfig"}
+		info := &corev1.ConfigMap{Namespace: "kube-public", Name: "cluster-info"}
 		if err := errors.Join(host.Get(t, secret), admin.Get(t, info)); err != nil {
 			return err
 		}

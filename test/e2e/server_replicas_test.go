@@ -98,7 +98,7 @@ func serverWriteSteadily(t *testing.T, hubs ...*harness.Hub) (count func() int, 
 	for _, hub := range hubs {
 		writers.Go(func() {
 			wait.UntilWithContext(ctx, func(ctx context.Context) {
-				object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "write-"}}
+				object := &corev1.ConfigMap{Namespace: "default", GenerateName: "write-"}
 				if hub.Client.Create(ctx, object) == nil {
 					mu.Lock()
 					defer mu.Unlock()
@@ -123,7 +123,7 @@ func serverWriteSteadily(t *testing.T, hubs ...*harness.Hub) (count func() int, 
 func TestServerReplicasOutliveTheirLeaderAndAnEtcdMember(t *testing.T) {
 	database := serverStartEtcd(t, 3)
 	first := harness.StartHub(t, database.flag(t, "fleet"))
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "controlplane-leader"}}
+	lease := &coordinationv1.Lease{Namespace: "kube-system", Name: "controlplane-leader"}
 	first.WaitFor(t, lease)
 	leader := *lease.Spec.HolderIdentity
 	second := harness.StartHub(t, database.flag(t, "fleet"))
@@ -132,7 +132,7 @@ func TestServerReplicasOutliveTheirLeaderAndAnEtcdMember(t *testing.T) {
 
 	balancer := harness.StartProxy(t, first.Port)
 	first.Join(t, harness.SharedSpoke(t, 0), "member", "--hub", balancer.URL)
-	member := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "member"}}
+	member := &clusterv1.ManagedCluster{Name: "member"}
 	second.Update(t, member, func() { member.Spec.LeaseDurationSeconds = 3 })
 	history, err := second.Client.Watch(t.Context(), &clusterv1.ManagedClusterList{}, client.MatchingFields{"metadata.name": member.Name})
 	harness.Must(t, err)
@@ -144,7 +144,7 @@ func TestServerReplicasOutliveTheirLeaderAndAnEtcdMember(t *testing.T) {
 		t.Helper()
 		began, before := time.Now(), written()
 		second.Await(t, "more writes", func() error { return harness.Contains(fmt.Sprint(written() > before+20), "true") })
-		probe := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: true}}
+		probe := &clusterv1.ManagedCluster{Name: name, Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: true}}
 		second.Await(t, "a new cluster", func() error { return client.IgnoreAlreadyExists(second.Client.Create(t.Context(), probe.DeepCopy())) })
 		second.WaitCondition(t, probe, clusterv1.ManagedClusterConditionHubAccepted, metav1.ConditionTrue)
 		t.Logf("%s: the controllers worked after %s", name, time.Since(began).Round(100*time.Millisecond))
@@ -185,7 +185,7 @@ func TestServerReplicasOutliveTheirLeaderAndAnEtcdMember(t *testing.T) {
 func TestServerKeepsToItsEtcdPrefix(t *testing.T) {
 	database := serverStartEtcd(t, 1)
 	one, other := harness.StartHub(t, database.flag(t, "one")), harness.StartHub(t, database.flag(t, "/other/"))
-	if other.Get(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: one.Namespace(t)}}) == nil || slices.Equal(one.Config.CAData, other.Config.CAData) {
+	if other.Get(t, &corev1.Namespace{Name: one.Namespace(t)}) == nil || slices.Equal(one.Config.CAData, other.Config.CAData) {
 		t.Error("two hubs with different prefixes share data or keys")
 	}
 	keys, err := database.api.Get(t.Context(), "/", clientv3.WithPrefix(), clientv3.WithKeysOnly())

@@ -43,7 +43,7 @@ func TestServerColdStartsAreReadyAtOnce(t *testing.T) {
 	for range 20 {
 		hub := harness.NewHub(t)
 		hub.Start(t)
-		cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "first"}, Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: true}}
+		cluster := &clusterv1.ManagedCluster{Name: "first", Spec: clusterv1.ManagedClusterSpec{HubAcceptsClient: true}}
 		hub.Create(t, cluster)
 		hub.WaitCondition(t, cluster, clusterv1.ManagedClusterConditionHubAccepted, metav1.ConditionTrue)
 		hub.Stop(t)
@@ -83,7 +83,7 @@ func TestServerKeepsDataAndKeysAcrossACrash(t *testing.T) {
 	admin := hub.API
 	hub.WaitDefaultAccount(t, "default")
 	token := hub.Kubectl(t, "create", "token", "default")
-	written := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "last-write"}}
+	written := &corev1.ConfigMap{Namespace: "default", Name: "last-write"}
 	hub.Create(t, written)
 
 	hub.Kill(t)
@@ -132,13 +132,13 @@ func TestServerRenewsItsOwnCertificates(t *testing.T) {
 		if current.NotAfter.Sub(first.NotAfter).Seconds() < 7 {
 			return fmt.Errorf("it ends at %s", current.NotAfter)
 		}
-		return harness.Connect(t, hub.Kubeconfig).Get(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
+		return harness.Connect(t, hub.Kubeconfig).Get(t, &corev1.Namespace{Name: "default"})
 	})
 }
 
 func TestServerRefusesWhatIsNotItsOwn(t *testing.T) {
 	hub, other := harness.SharedHub(t), harness.StartHub(t)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: other.Namespace(t)}}
+	namespace := &corev1.Namespace{Name: other.Namespace(t)}
 	if hub.Get(t, namespace) == nil {
 		t.Error("two hubs share a namespace")
 	}

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -33,17 +32,17 @@ func simulateStart(t *testing.T, hub *harness.Hub, flags ...string) *harness.Pro
 }
 
 func simulateCluster(name string) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &clusterv1.ManagedCluster{Name: name}
 }
 
 func simulateManifest(fail bool) []workv1.Manifest {
 	text := fmt.Sprintf(`{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"web","namespace":"shop","annotations":{%q:"%t"}}}`, simulator.FailAnnotation, fail)
-	return []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(text)}}}
+	return []workv1.Manifest{{Raw: []byte(text)}}
 }
 
 func simulateWork(t *testing.T, hub *harness.Hub, cluster string) *workv1.ManifestWork {
 	t.Helper()
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: harness.Name("work")}}
+	work := &workv1.ManifestWork{Namespace: cluster, Name: harness.Name("work")}
 	work.Spec.Workload.Manifests = simulateManifest(false)
 	hub.Create(t, work)
 	return work
@@ -121,7 +120,7 @@ func TestSimulatedFleetJoinsWorksAndLeavesNothing(t *testing.T) {
 	}
 	// The same names are free again at once.
 	simulateStart(t, hub, "--clusters", "2").Stop(t)
-	hub.WaitGone(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "sim-00001"}})
+	hub.WaitGone(t, &corev1.Namespace{Name: "sim-00001"})
 }
 
 func TestSimulatedFleetOutlivesAHubRestart(t *testing.T) {
@@ -134,7 +133,7 @@ func TestSimulatedFleetOutlivesAHubRestart(t *testing.T) {
 
 	cluster := simulateCluster("sim-00001")
 	hub.Update(t, cluster, func() { cluster.Spec.LeaseDurationSeconds = 1 })
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Name, Name: standing.LeaseName}}
+	lease := &coordinationv1.Lease{Namespace: cluster.Name, Name: standing.LeaseName}
 	renewals := sets.New[string]()
 	hub.WaitFor(t, lease, func() error {
 		if renewals.Insert(lease.Spec.RenewTime.String()); renewals.Len() < 4 {
@@ -167,7 +166,7 @@ func TestSimulatorKeepsClearOfWhatIsReal(t *testing.T) {
 		hub.CLICommand(t, strings.Fields("simulate "+flags)...).Run(t).Fails(t, phrases...)
 	}
 	refused("--clusters 0 --failing 5 --prefix A_", "--clusters", "--failing", "--prefix")
-	taken := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "team-00002"}}
+	taken := &corev1.Namespace{Name: "team-00002"}
 	hub.Create(t, taken)
 	refused("--clusters 2 --prefix team", "namespace team-00002", "--prefix")
 

@@ -42,7 +42,7 @@ func TestTextFromClustersCannotSteerTheTerminal(t *testing.T) {
 	})
 	// The error of this expression quotes the claim.
 	hub.Create(t, &clusterv1beta1.Placement{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "racks"},
+		Namespace: "default", Name: "racks",
 		Spec: clusterv1beta1.PlacementSpec{Predicates: []clusterv1beta1.ClusterPredicate{{RequiredClusterSelector: clusterv1beta1.ClusterSelector{
 			CelSelector: clusterv1beta1.ClusterCelSelector{CelExpressions: []string{`managedCluster.status.clusterClaims.all(c, {"a": true}[c.value])`}},
 		}}}},

@@ -28,7 +28,7 @@ func BenchmarkTunnel(b *testing.B) {
 	const objects, objectSize = 128, 512 << 10
 	for i := range objects {
 		spoke.Create(b, &corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("part-", i)},
+			Namespace: namespace, Name: fmt.Sprint("part-", i),
 			BinaryData: map[string][]byte{"part": make([]byte, objectSize)},
 		})
 	}

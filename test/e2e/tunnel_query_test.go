@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/multicluster-controlplane/controlplane/pkg/query"
 	"github.com/multicluster-controlplane/controlplane/test/harness"
@@ -27,7 +26,7 @@ func TestGetAsksTheFleet(t *testing.T) {
 	namespace := spoke.Namespace(t)
 	const count = 501 // more than a page
 	for i := range count {
-		spoke.Create(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("note-", i), Labels: map[string]string{"of": namespace}}})
+		spoke.Create(t, &corev1.ConfigMap{Namespace: namespace, Name: fmt.Sprint("note-", i), Labels: map[string]string{"of": namespace}})
 	}
 	matches := func(text, pattern string) {
 		t.Helper()

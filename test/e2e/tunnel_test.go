@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -23,7 +22,7 @@ import (
 const tunnelPrefix = "multicluster-controlplane:hub:"
 
 func tunnelCluster(name string) *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &clusterv1.ManagedCluster{Name: name}
 }
 
 // tunnelAwait waits until the cluster has reported that it offers the tunnel.
@@ -128,7 +127,7 @@ func TestTunnelCarriesKubectlAsTheCaller(t *testing.T) {
 		large := strings.Repeat("x", 200<<10)
 		admin.Apply(t, fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: note, namespace: %s}, data: {large: %s}}", namespace, large))
 		kubectl("patch", "configmap", "note", "-p", `{"data": {"patched": "yes"}}`)
-		note := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "note"}}
+		note := &corev1.ConfigMap{Namespace: namespace, Name: "note"}
 		admin.Update(t, note, func() { note.Data["updated"] = "yes" })
 		if harness.Must(t, spoke.Get(t, note)); len(note.Data) != 3 || kubectl("get", "cm", "note", "-o", "jsonpath={.data.large}") != large {
 			t.Errorf("the ConfigMap did not arrive whole: %d keys", len(note.Data))

@@ -32,7 +32,7 @@ func TestWorkApply(t *testing.T) {
 		s.expectManifest(t, work, 1, "StatusFeedbackSynced", workTrue, "NoStatusFeedbackSynced")
 
 		configMap := s.expectData(t, "settings", "{a: b}")
-		applied := &workv1.AppliedManifestWork{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%x-%s", sha256.Sum256([]byte(s.hub.URL)), work.Name)}}
+		applied := &workv1.AppliedManifestWork{Name: fmt.Sprintf("%x-%s", sha256.Sum256([]byte(s.hub.URL)), work.Name)}
 		s.spoke.WaitFor(t, applied, func() error { return workEqual("resources", len(applied.Status.AppliedResources), 2) })
 		harness.Must(t, errors.Join(
 			workEqual("finalizers", fmt.Sprint(work.Finalizers, applied.Finalizers),
@@ -41,7 +41,7 @@ func TestWorkApply(t *testing.T) {
 			workEqual("owner", configMap.OwnerReferences[0], metav1.OwnerReference{
 				APIVersion: "work.open-cluster-management.io/v1", Kind: "AppliedManifestWork", Name: applied.Name, UID: applied.UID}),
 			workEqual("first resource", applied.Status.AppliedResources[0], workv1.AppliedManifestResourceMeta{
-				ResourceIdentifier: workv1.ResourceIdentifier{Resource: "configmaps", Namespace: s.namespace, Name: "settings"}, Version: "v1", UID: string(configMap.UID)}),
+				Resource: "configmaps", Namespace: s.namespace, Name: "settings", Version: "v1", UID: string(configMap.UID)}),
 			workEqual("first status", work.Status.ResourceStatus.Manifests[0].ResourceMeta, workv1.ManifestResourceMeta{
 				Group: "apps", Version: "v1", Kind: "Deployment", Resource: "deployments", Namespace: s.namespace, Name: "web"}),
 			harness.Contains(s.hub.Kubectl(t, "get", "manifestworks", "-n", work.Namespace, work.Name), "APPLIED", "AVAILABLE", "READY", "True", "False"),
@@ -154,15 +154,15 @@ func TestWorkApply(t *testing.T) {
 		}
 		work := s.deliver(t, "", manifests("one")...)
 		service, account, claim := &corev1.Service{ObjectMeta: s.named(s.namespace)}, &corev1.ServiceAccount{ObjectMeta: s.named(s.namespace)}, &corev1.PersistentVolumeClaim{ObjectMeta: s.named(s.namespace)}
-		role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}
-		hooks := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}
+		role := &rbacv1.ClusterRole{Name: s.namespace}
+		hooks := &admissionv1.ValidatingWebhookConfiguration{Name: s.namespace}
 		deployment := &appsv1.Deployment{ObjectMeta: s.named("web")}
 		rules := []rbacv1.PolicyRule{{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{"pods"}}}
 		harness.Must(t, s.spoke.Get(t, service))
 		address := service.Spec.ClusterIP
 		s.spoke.Update(t, account, func() { account.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}} })
 		s.spoke.Update(t, claim, func() { claim.Spec.VolumeName = "bound" })
-		s.spoke.Create(t, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-part", Labels: map[string]string{"part-of": s.namespace}}, Rules: rules})
+		s.spoke.Create(t, &rbacv1.ClusterRole{Name: s.namespace + "-part", Labels: map[string]string{"part-of": s.namespace}, Rules: rules})
 		s.spoke.Update(t, role, func() { role.Rules = rules })
 		s.spoke.Update(t, hooks, func() { hooks.Webhooks[0].ClientConfig.CABundle = []byte("injected") })
 		s.spoke.Kubectl(t, "scale", "deployment", "web", "-n", s.namespace, "--replicas=3")
@@ -196,7 +196,7 @@ func TestWorkApply(t *testing.T) {
 		}
 		work := s.deliver(t, "", secretWith("immutable: true, stringData: {a: one}"), classWith("one"))
 		s.change(t, work, "", secretWith("type: example.com/other, stringData: {b: two}"), classWith("two"))
-		secret, class := &corev1.Secret{ObjectMeta: s.named("s")}, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}
+		secret, class := &corev1.Secret{ObjectMeta: s.named("s")}, &storagev1.StorageClass{Name: s.namespace}
 		harness.Must(t, errors.Join(s.spoke.Get(t, secret), s.spoke.Get(t, class)))
 		harness.Must(t, workEqual("state", fmt.Sprintf("%s %s %s", secret.Type, secret.Data, class.Provisioner), "example.com/other map[b:two] two"))
 
@@ -226,7 +226,7 @@ func TestWorkApply(t *testing.T) {
 		s.expectManifest(t, work, 3, "Available", metav1.ConditionUnknown, "IncompleteResourceMeta")
 		s.expectData(t, "fine", "{a: b}")
 
-		s.spoke.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-late"}})
+		s.spoke.Create(t, &corev1.Namespace{Name: s.namespace + "-late"})
 		s.spoke.Apply(t, "---\n"+strings.ReplaceAll(workWidgetCRD, "$NS", s.namespace))
 		s.expectManifest(t, work, 2, "Applied", workTrue)
 		s.expectManifest(t, work, 3, "Applied", workTrue)

@@ -20,7 +20,7 @@ func TestWorkExamples(t *testing.T) {
 	s.namespace = metav1.NamespaceDefault
 	example := func(t *testing.T, name string) *workv1.ManifestWork {
 		s.hub.Kubectl(t, "apply", "-n", s.agent.Cluster, "-f", filepath.Join(harness.Root(t), "examples", "works", name+".yaml"))
-		return &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: s.agent.Cluster, Name: name}}
+		return &workv1.ManifestWork{Namespace: s.agent.Cluster, Name: name}
 	}
 
 	t.Run("the page's commands", func(t *testing.T) {
@@ -37,7 +37,7 @@ func TestWorkExamples(t *testing.T) {
 		if !regexp.MustCompile(`(?m)^web +True +True +True`).MatchString(output) {
 			t.Errorf("the work was not shown as applied, available and ready:\n%s", output)
 		}
-		s.absent(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "example-web"}})
+		s.absent(t, &corev1.Namespace{Name: "example-web"})
 	})
 
 	t.Run("settings", func(t *testing.T) {

@@ -65,7 +65,7 @@ func (s *workSite) spec(t *testing.T, options string, manifests ...string) workv
 
 func (s *workSite) work(t *testing.T, options string, manifests ...string) *workv1.ManifestWork {
 	t.Helper()
-	return &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: s.agent.Cluster, Name: harness.Name("w")}, Spec: s.spec(t, options, manifests...)}
+	return &workv1.ManifestWork{Namespace: s.agent.Cluster, Name: harness.Name("w"), Spec: s.spec(t, options, manifests...)}
 }
 
 // send creates a work and does not wait.

@@ -21,7 +21,7 @@ import (
 
 func (s *workSite) expectRetained(t *testing.T, status metav1.ConditionStatus, phrases ...string) {
 	t.Helper()
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: s.agent.Cluster}}
+	cluster := &clusterv1.ManagedCluster{Name: s.agent.Cluster}
 	s.hub.WaitFor(t, cluster, func() error { return workCheck(cluster.Status.Conditions, 0, "WorksRetained", status, phrases) })
 }
 
@@ -130,7 +130,7 @@ func TestWorkOutlivesAnOldBackup(t *testing.T) {
 	s.expectNo(t, old[1], "Held")
 	s.expectData(t, "old1", "{a: edited}")
 
-	s.hub.Create(t, &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: back.Namespace, Name: back.Name}, Spec: back.Spec})
+	s.hub.Create(t, &workv1.ManifestWork{Namespace: back.Namespace, Name: back.Name, Spec: back.Spec})
 	s.expectRetained(t, workTrue, "2 work(s)")
 	s.hub.CLICommand(t, "prune", s.agent.Cluster, back.Name, "--yes").Run(t).Fails(t, "does not retain")
 	s.hub.CLICommand(t, "prune", s.agent.Cluster).WithStdin("n\n").Run(t).Fails(t, "--yes")

@@ -77,7 +77,7 @@ func TestWorkOwnership(t *testing.T) {
 	} {
 		site.run(t, "a namespace stays for an object of "+name, func(t *testing.T, s *workSite) {
 			leave(t, s)
-			kept := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-new"}}
+			kept := &corev1.Namespace{Name: s.namespace + "-new"}
 			harness.Must(t, s.spoke.Get(t, kept))
 			s.left(t, kept)
 		})

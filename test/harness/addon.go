@@ -50,12 +50,12 @@ func (a *AddOn) Install(t testing.TB, clusters ...string) {
 
 // Definition returns an object that holds only the add-on's name.
 func (a *AddOn) Definition() *addonv1alpha1.ClusterManagementAddOn {
-	return &addonv1alpha1.ClusterManagementAddOn{ObjectMeta: metav1.ObjectMeta{Name: a.Name}}
+	return &addonv1alpha1.ClusterManagementAddOn{Name: a.Name}
 }
 
 // On returns an object that holds only the name of the add-on on a cluster.
 func (a *AddOn) On(cluster string) *addonv1alpha1.ManagedClusterAddOn {
-	return &addonv1alpha1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: a.Name}}
+	return &addonv1alpha1.ManagedClusterAddOn{Namespace: cluster, Name: a.Name}
 }
 
 // WaitReason waits until a condition of the add-on on a cluster has the reason.
@@ -76,7 +76,7 @@ func HasReason(conditions []metav1.Condition, conditionType, reason string) erro
 
 // Secret returns an object that holds only the name of the add-on's hub credential on a spoke.
 func (a *AddOn) Secret() *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: a.Name, Name: a.Name + "-hub-kubeconfig"}}
+	return &corev1.Secret{Namespace: a.Name, Name: a.Name + "-hub-kubeconfig"}
 }
 
 // SignIn waits until the add-on's Secret on the spoke works for the cluster, and
@@ -105,7 +105,7 @@ func (a *AddOn) SignIn(t testing.TB, spoke *Spoke, cluster string) (pod *API) {
 // Report does what the example's pod does, in a namespace of the hub.
 func Report(t testing.TB, pod *API, namespace string) error {
 	t.Helper()
-	report := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "report-"}}
+	report := &corev1.ConfigMap{GenerateName: "report-"}
 	_, err := pod.Clientset.CoreV1().ConfigMaps(namespace).Create(t.Context(), report, metav1.CreateOptions{})
 	return err
 }

@@ -128,7 +128,7 @@ func (a *API) Create(t testing.TB, objects ...client.Object) {
 func (a *API) Namespace(t testing.TB) string {
 	t.Helper()
 	name := Name("test")
-	a.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	a.Create(t, &corev1.Namespace{Name: name})
 	return name
 }
 
@@ -136,7 +136,7 @@ func (a *API) Namespace(t testing.TB) string {
 // give a namespace. On a hub, admission has then seen the namespace too.
 func (a *API) WaitDefaultAccount(t testing.TB, namespace string) {
 	t.Helper()
-	a.WaitFor(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})
+	a.WaitFor(t, &corev1.ServiceAccount{Namespace: namespace, Name: "default"})
 }
 
 // Get reads the object of the same name into object, leaving nothing of its

@@ -6,7 +6,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -15,13 +14,13 @@ import (
 // agent reports them available.
 func (a *API) Deliver(t testing.TB, cluster string, objects ...client.Object) *workv1.ManifestWork {
 	t.Helper()
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: Name("work")}}
+	work := &workv1.ManifestWork{Namespace: cluster, Name: Name("work")}
 	for _, object := range objects {
 		kind, err := a.Client.GroupVersionKindFor(object)
 		Must(t, err)
 		manifest := object.DeepCopyObject()
 		manifest.GetObjectKind().SetGroupVersionKind(kind)
-		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{RawExtension: runtime.RawExtension{Object: manifest}})
+		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{Object: manifest})
 	}
 	a.Create(t, work)
 	a.WaitCondition(t, work, workv1.WorkAvailable, metav1.ConditionTrue)
@@ -32,7 +31,7 @@ func (a *API) Deliver(t testing.TB, cluster string, objects ...client.Object) *w
 // new ConfigMap as the spoke has it.
 func DeliverConfigMap(t testing.TB, hub *API, cluster string, spoke *API) *corev1.ConfigMap {
 	t.Helper()
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: Name("delivered")}}
+	configMap := &corev1.ConfigMap{Namespace: metav1.NamespaceDefault, Name: Name("delivered")}
 	hub.Deliver(t, cluster, configMap)
 	Must(t, spoke.Get(t, configMap))
 	return configMap
@@ -43,7 +42,7 @@ func Deployment(namespace, image string) *appsv1.Deployment {
 	name := Name("app")
 	labels := map[string]string{"app": name}
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Namespace: namespace, Name: name,
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{

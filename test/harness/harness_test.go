@@ -17,7 +17,7 @@ func TestSpokeRunsWorkloadsBehindAProxy(t *testing.T) {
 
 	namespace := spoke.Namespace(t)
 	spoke.Kubectl(t, "-n", namespace, "create", "deployment", "web", "--image=web")
-	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web"}}
+	web := &appsv1.Deployment{Namespace: namespace, Name: "web"}
 	for state, available := range map[PodState]metav1.ConditionStatus{PodReady: metav1.ConditionTrue, PodCrashing: metav1.ConditionFalse} {
 		stop := spoke.RunPods(t, namespace, AllPods(state))
 		spoke.WaitCondition(t, web, "Available", available)
@@ -27,7 +27,7 @@ func TestSpokeRunsWorkloadsBehindAProxy(t *testing.T) {
 	namespace = spoke.Namespace(t)
 	spoke.RunPods(t, namespace, AllPods(PodSucceeded))
 	spoke.Kubectl(t, "-n", namespace, "create", "job", "once", "--image=once")
-	spoke.WaitCondition(t, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "once"}}, "Complete", metav1.ConditionTrue)
+	spoke.WaitCondition(t, &batchv1.Job{Namespace: namespace, Name: "once"}, "Complete", metav1.ConditionTrue)
 
 	proxy := StartProxy(t, spoke.Port)
 	proxied := ConnectTo(t, proxy.URL, spoke.Config.CAData, clientcmdapi.AuthInfo{Token: spoke.Config.BearerToken})

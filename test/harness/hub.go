@@ -129,7 +129,7 @@ func (a *API) Join(t testing.TB, spoke *Spoke, cluster string, flags ...string) 
 // WaitAvailable waits until the cluster has joined and is available.
 func (a *API) WaitAvailable(t testing.TB, name string) *clusterv1.ManagedCluster {
 	t.Helper()
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	cluster := &clusterv1.ManagedCluster{Name: name}
 	a.WaitCondition(t, cluster, clusterv1.ManagedClusterConditionJoined, metav1.ConditionTrue)
 	a.WaitCondition(t, cluster, clusterv1.ManagedClusterConditionAvailable, metav1.ConditionTrue)
 	return cluster

@@ -72,12 +72,12 @@ func (a *API) Enroll(t testing.TB, cluster string) *Joiner {
 
 // ManagedCluster returns an object that holds only the cluster's name.
 func (j *Joiner) ManagedCluster() *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: j.Cluster}}
+	return &clusterv1.ManagedCluster{Name: j.Cluster}
 }
 
 // Lease returns an object that holds only the name of the cluster's lease.
 func (j *Joiner) Lease() *coordinationv1.Lease {
-	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: j.Cluster, Name: "managed-cluster-lease"}}
+	return &coordinationv1.Lease{Namespace: j.Cluster, Name: "managed-cluster-lease"}
 }
 
 // Subject returns what a stock agent asks to be certified as.
@@ -92,7 +92,7 @@ func (j *Joiner) NewRequest(t testing.TB, subject pkix.Name, dnsNames ...string)
 	request, err := cert.MakeCSR(j.key, &subject, dnsNames, nil)
 	Must(t, err)
 	return &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: j.Cluster + "-", Labels: map[string]string{clusterv1.ClusterNameLabelKey: j.Cluster}},
+		GenerateName: j.Cluster + "-", Labels: map[string]string{clusterv1.ClusterNameLabelKey: j.Cluster},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: request, SignerName: certificatesv1.KubeAPIServerClientSignerName,
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},

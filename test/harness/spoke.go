@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -104,11 +103,11 @@ func (s *Spoke) start(t testing.TB) {
 	s.APIServer.Await(t, "a ready spoke", s.Ready)
 	s.controllers.Start(t)
 	s.controllers.Await(t, "the spoke's controllers", func() error {
-		admin := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "admin"}}
+		admin := &rbacv1.ClusterRole{Name: "admin"}
 		if err := s.Get(t, admin); err != nil || len(admin.Rules) == 0 {
 			return errors.Join(errors.New("roles are not aggregated"), err)
 		}
-		return s.Get(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "default"}})
+		return s.Get(t, &corev1.ServiceAccount{Namespace: "default", Name: "default"})
 	})
 }
 

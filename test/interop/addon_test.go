@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/multicluster-controlplane/controlplane/test/harness"
@@ -47,7 +46,7 @@ func TestAddOnThroughTheStockAgent(t *testing.T) {
 			addOn.WaitReason(t, cluster, "Progressing", "Completed")
 
 			harness.Must(t, hub.Client.Delete(t.Context(), addOn.Definition()))
-			spoke.WaitGone(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: addOn.Name}})
+			spoke.WaitGone(t, &corev1.Namespace{Name: addOn.Name})
 		})
 	}
 }

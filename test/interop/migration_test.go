@@ -21,7 +21,7 @@ func TestMigrationKeepsWorkloads(t *testing.T) {
 	stock := startStockAgent(t, spoke, cluster, bootstrap)
 	old.WaitAvailable(t, cluster)
 	old.Kubectl(t, "label", "managedcluster", cluster, "region=north")
-	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: spoke.Namespace(t), Name: "settings"}}
+	settings := &corev1.ConfigMap{Namespace: spoke.Namespace(t), Name: "settings"}
 	work := old.Deliver(t, cluster, settings)
 	t.Cleanup(func() {
 		old.Kubectl(t, "-n", cluster, "patch", "manifestwork", work.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
@@ -36,7 +36,7 @@ func TestMigrationKeepsWorkloads(t *testing.T) {
 		hub.KubectlCommand(t, "create", "-f", "-").WithStdin(objects).Run(t).OK(t)
 	}
 	copyObjects("managedcluster", cluster)
-	hub.WaitFor(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: cluster}})
+	hub.WaitFor(t, &corev1.Namespace{Name: cluster})
 	copyObjects("manifestworks", "-n", cluster, "-l", "!work.open-cluster-management.io/manifestworkreplicaset")
 
 	stock.Kill(t)

@@ -123,8 +123,8 @@ func newPlacementCase(g *schedulertest.Generator, name string, size int) *placem
 	selector.MatchExpressions = append(selector.MatchExpressions,
 		metav1.LabelSelectorRequirement{Key: "fleet", Operator: metav1.LabelSelectorOpIn, Values: []string{name}})
 	c.sets = []*clusterv1beta2.ManagedClusterSet{
-		{ObjectMeta: metav1.ObjectMeta{Name: name + "-exclusive"}},
-		{ObjectMeta: metav1.ObjectMeta{Name: name + "-selected"}, Spec: clusterv1beta2.ManagedClusterSetSpec{
+		{Name: name + "-exclusive"},
+		{Name: name + "-selected", Spec: clusterv1beta2.ManagedClusterSetSpec{
 			ClusterSelector: clusterv1beta2.ManagedClusterSelector{SelectorType: clusterv1beta2.LabelSelector, LabelSelector: &selector}}},
 	}
 	for _, set := range c.sets {
@@ -206,13 +206,13 @@ func (h placementHub) create(objects ...client.Object) error {
 
 // loadOthers writes the decisions of Placements that do not exist.
 func (h placementHub) loadOthers(others [][]clusterv1beta1.ClusterDecision) {
-	harness.Must(h.t, h.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: h.run}}))
+	harness.Must(h.t, h.create(&corev1.Namespace{Name: h.run}))
 	for i, entries := range others {
 		entries = append(slices.Clone(entries), clusterv1beta1.ClusterDecision{ClusterName: h.run + "-busiest"})
 		for chunk := range slices.Chunk(entries, 100) {
 			harness.Must(h.t, h.create(&clusterv1beta1.PlacementDecision{
-				ObjectMeta: metav1.ObjectMeta{Namespace: h.run, GenerateName: "other-", Labels: map[string]string{clusterv1beta1.PlacementLabel: fmt.Sprint("other-", i)}},
-				Status:     clusterv1beta1.PlacementDecisionStatus{Decisions: chunk},
+				Namespace: h.run, GenerateName: "other-", Labels: map[string]string{clusterv1beta1.PlacementLabel: fmt.Sprint("other-", i)},
+				Status: clusterv1beta1.PlacementDecisionStatus{Decisions: chunk},
 			}))
 		}
 	}
@@ -225,7 +225,7 @@ func (h placementHub) load(cases []*placementCase) {
 			objects = append(objects, cluster)
 		}
 		for _, score := range cases[i].scores {
-			objects = append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: score.Namespace}}, score)
+			objects = append(objects, &corev1.Namespace{Name: score.Namespace}, score)
 		}
 		return h.create(objects...)
 	})
@@ -244,19 +244,19 @@ func (h placementHub) load(cases []*placementCase) {
 }
 
 func (h placementHub) bind(c *placementCase) error {
-	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.name}}}
+	objects := []client.Object{&corev1.Namespace{Name: c.name}}
 	for _, set := range c.sets {
 		objects = append(objects, set)
 	}
 	for _, set := range c.bound {
 		objects = append(objects, &clusterv1beta2.ManagedClusterSetBinding{
-			ObjectMeta: metav1.ObjectMeta{Namespace: c.name, Name: set}, Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: set}})
+			Namespace: c.name, Name: set, Spec: clusterv1beta2.ManagedClusterSetBindingSpec{ClusterSet: set}})
 	}
 	return h.create(objects...)
 }
 
 func (h placementHub) place(namespace string, spec clusterv1beta1.PlacementSpec) error {
-	placement := &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: h.run}}
+	placement := &clusterv1beta1.Placement{Namespace: namespace, Name: h.run}
 	if h.Get(h.t, placement) != nil {
 		placement.Spec = spec
 		return h.create(placement)
@@ -270,11 +270,11 @@ func (h placementHub) place(namespace string, spec clusterv1beta1.PlacementSpec)
 // Its caches and its queue keep their order, so it has then seen all earlier
 // writes. That matters because Steady would preserve a premature choice.
 func (h placementHub) catchUp(name string) {
-	probe := &placementCase{name: name, bound: []string{name}, sets: []*clusterv1beta2.ManagedClusterSet{{ObjectMeta: metav1.ObjectMeta{Name: name}}}}
-	harness.Must(h.t, h.create(&clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{clusterv1beta2.ClusterSetLabel: name}}}))
+	probe := &placementCase{name: name, bound: []string{name}, sets: []*clusterv1beta2.ManagedClusterSet{{Name: name}}}
+	harness.Must(h.t, h.create(&clusterv1.ManagedCluster{Name: name, Labels: map[string]string{clusterv1beta2.ClusterSetLabel: name}}))
 	harness.Must(h.t, h.bind(probe))
 	harness.Must(h.t, h.place(name, clusterv1beta1.PlacementSpec{Tolerations: []clusterv1beta1.Toleration{{Operator: clusterv1beta1.TolerationOpExists}}}))
-	h.WaitCondition(h.t, &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: h.run}},
+	h.WaitCondition(h.t, &clusterv1beta1.Placement{Namespace: name, Name: h.run},
 		clusterv1beta1.PlacementConditionSatisfied, metav1.ConditionTrue)
 }
 

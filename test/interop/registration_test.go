@@ -16,7 +16,6 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/rand"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -32,11 +31,11 @@ func registrationDeliver(t *testing.T, hub *harness.API, spoke *harness.Spoke, c
 	t.Helper()
 	name := harness.Name("delivered")
 	manifest := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q}}`, name)
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: name}}
-	work.Spec.Workload.Manifests = []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: manifest}}}
+	work := &workv1.ManifestWork{Namespace: cluster, Name: name}
+	work.Spec.Workload.Manifests = []workv1.Manifest{{Raw: manifest}}
 	hub.Create(t, work)
 	hub.WaitCondition(t, work, workv1.WorkAvailable, metav1.ConditionTrue)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
+	configMap := &corev1.ConfigMap{Namespace: "default", Name: name}
 	harness.Must(t, spoke.Get(t, configMap))
 	return work, configMap
 }
@@ -105,7 +104,7 @@ func TestOurAgentJoinsTheStockHub(t *testing.T) {
 
 	// The stock hub takes the cluster out of the agent's sight before its works are gone.
 	agent.Stop(t)
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	cluster := &clusterv1.ManagedCluster{Name: name}
 	harness.Must(t, hub.Client.Delete(t.Context(), cluster))
 	hub.WaitCondition(t, cluster, clusterv1.ManagedClusterConditionDeleting, metav1.ConditionFalse)
 	agent.Start(t)
@@ -115,7 +114,7 @@ func TestOurAgentJoinsTheStockHub(t *testing.T) {
 
 	id, secret := rand.String(6), rand.String(16)
 	token := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken,
+		Namespace: "kube-system", Name: "bootstrap-token-" + id, Type: corev1.SecretTypeBootstrapToken,
 		StringData: map[string]string{"token-id": id, "token-secret": secret, "usage-bootstrap-authentication": "true", "auth-extra-groups": wire.BootstrapGroup},
 	}
 	hub.Create(t, token)
@@ -139,7 +138,7 @@ func TestOurAgentNeedsTheCAOfAStockHub(t *testing.T) {
 	harness.Must(t, os.WriteFile(ca, hub.Config.CAData, 0o600))
 	harness.StartAgent(t, spoke, name, slices.Concat(flags, []string{"--ca-file", ca})...)
 	clusteradmAccept(t, hub, name)
-	harness.Must(t, hub.Client.Delete(t.Context(), &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}))
+	harness.Must(t, hub.Client.Delete(t.Context(), &clusterv1.ManagedCluster{Name: name}))
 }
 
 // TestAgentsTakeOverEachOthersCredential swaps the stock agent for ours, lets

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	workv1 "open-cluster-management.io/api/work/v1"
 
@@ -28,7 +27,7 @@ func TestRolloutFollowsAStockAgent(t *testing.T) {
 	deploy("version: v1", "--wait").OK(t)
 
 	hub.Enroll(t, second)
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: second, Name: "default.app"}}
+	work := &workv1.ManifestWork{Namespace: second, Name: "default.app"}
 	hasVersion := func(version string) func() error {
 		return func() error {
 			return harness.Contains(string(work.Spec.Workload.Manifests[0].Raw), fmt.Sprintf("%q", version))

@@ -29,7 +29,7 @@ func TestSimulatorOnAStockHub(t *testing.T) {
 
 	// A stock hub itself would leave the namespace and the request behind.
 	fleet.Stop(t)
-	for _, object := range []client.Object{cluster, work, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}} {
+	for _, object := range []client.Object{cluster, work, &corev1.Namespace{Name: name}} {
 		hub.WaitGone(t, object)
 	}
 	var requests certificatesv1.CertificateSigningRequestList

@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	spokecrds "github.com/multicluster-controlplane/controlplane/manifests/spoke"
@@ -58,7 +57,7 @@ type stockAgent struct {
 // until the test ends. It does not wait for anything.
 func startStockAgent(t testing.TB, spoke *harness.Spoke, cluster, bootstrapKubeconfig string, flags ...string) *stockAgent {
 	t.Helper()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: agent.DefaultNamespace}}
+	namespace := &corev1.Namespace{Name: agent.DefaultNamespace}
 	harness.Must(t, client.IgnoreAlreadyExists(spoke.Client.Create(t.Context(), namespace)))
 	files, err := fs.Glob(spokecrds.CRDs, "*.json")
 	harness.Must(t, err)

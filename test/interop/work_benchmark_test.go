@@ -20,7 +20,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
@@ -97,7 +96,7 @@ func (r *agentRun) operatorMemory(token string) float64 {
 		"klusterlet", "--kubeconfig", r.spoke.Kubeconfig, "--namespace", "open-cluster-management",
 		"--disable-leader-election", "--listen", fmt.Sprint("127.0.0.1:", harness.FreePort(r)),
 	}}.Start(r, "stock operator")
-	r.spoke.WaitFor(r, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: agent.DefaultNamespace, Name: "klusterlet-agent"}})
+	r.spoke.WaitFor(r, &appsv1.Deployment{Namespace: agent.DefaultNamespace, Name: "klusterlet-agent"})
 	defer operator.Kill(r)
 	memory, _ := r.usage(operator)
 	return memory
@@ -179,7 +178,7 @@ func (r *agentRun) measureReactions(names []string) {
 }
 
 func (r *agentRun) patch(name, data string) {
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}
+	configMap := &corev1.ConfigMap{Namespace: metav1.NamespaceDefault, Name: name}
 	harness.Must(r, r.spoke.Client.Patch(r.Context(), configMap, client.RawPatch(types.MergePatchType, []byte(`{"data":`+data+`}`))))
 }
 
@@ -196,7 +195,7 @@ func (r *agentRun) editObject(name string) {
 }
 
 func (r *agentRun) deleteObject(name string) {
-	harness.Must(r, r.spoke.Client.Delete(r.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}}))
+	harness.Must(r, r.spoke.Client.Delete(r.Context(), &corev1.ConfigMap{Namespace: metav1.NamespaceDefault, Name: name}))
 	r.untilRestored(name)
 }
 
@@ -260,8 +259,8 @@ func (r *agentRun) deliver(count, size int) (names []string, took time.Duration)
 
 func (r *agentRun) work(name string, labels map[string]string, size int) *workv1.ManifestWork {
 	manifest := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q},"data":{"key":%q}}`, name, strings.Repeat("x", max(size, 1000)))
-	return &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: r.cluster, Name: name, Labels: labels}, Spec: workv1.ManifestWorkSpec{
-		Workload: workv1.ManifestsTemplate{Manifests: []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: manifest}}}},
+	return &workv1.ManifestWork{Namespace: r.cluster, Name: name, Labels: labels, Spec: workv1.ManifestWorkSpec{
+		Workload: workv1.ManifestsTemplate{Manifests: []workv1.Manifest{{Raw: manifest}}},
 		ManifestConfigs: []workv1.ManifestConfigOption{{
 			ResourceIdentifier: workv1.ResourceIdentifier{Resource: "configmaps", Namespace: metav1.NamespaceDefault, Name: name},
 			FeedbackRules:      []workv1.FeedbackRule{{Type: workv1.JSONPathsType, JsonPaths: []workv1.JsonPath{{Name: "state", Path: ".data.state"}}}},
@@ -288,7 +287,7 @@ func (r *agentRun) measureUnrelated() {
 	}
 	restart("after a restart")
 	harness.Must(r, createAll(r.Context(), r.spoke.API, *agentUnrelated, func(i int) client.Object {
-		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: fmt.Sprint("unrelated-", i)}, Data: map[string]string{"key": "value"}}
+		return &corev1.ConfigMap{Namespace: metav1.NamespaceDefault, Name: fmt.Sprint("unrelated-", i), Data: map[string]string{"key": "value"}}
 	}))
 	r.noteMemory(fmt.Sprintf("after %d unrelated ConfigMaps", *agentUnrelated))
 	restart("after a restart beside them")

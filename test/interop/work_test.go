@@ -69,7 +69,7 @@ type sampleWork struct {
 
 func newSampleWork(t *testing.T, hub *harness.API, spoke *harness.Spoke, cluster string) *sampleWork {
 	w := &sampleWork{hub: hub, spoke: spoke, namespace: spoke.Namespace(t)}
-	w.ManifestWork = &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: harness.Name("sample")}}
+	w.ManifestWork = &workv1.ManifestWork{Namespace: cluster, Name: harness.Name("sample")}
 	spoke.RunPods(t, w.namespace, harness.AllPods(harness.PodReady))
 	w.setSpec(t, "v1")
 	hub.Create(t, w.ManifestWork)
@@ -89,7 +89,7 @@ func (w *sampleWork) update(t *testing.T, version string) {
 }
 
 func (w *sampleWork) configMap(name string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: name}}
+	return &corev1.ConfigMap{Namespace: w.namespace, Name: name}
 }
 
 func (w *sampleWork) expectData(t *testing.T, name, data string) {
@@ -131,7 +131,7 @@ func (w *sampleWork) objects() []client.Object {
 	return []client.Object{
 		w.configMap("orphan"), w.configMap("plain"), w.configMap("server-side"), w.configMap("once"),
 		&corev1.Secret{ObjectMeta: named("secret")}, &corev1.Service{ObjectMeta: named("web")}, &appsv1.Deployment{ObjectMeta: named("web")},
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: w.namespace}},
+		&rbacv1.ClusterRole{Name: w.namespace},
 	}
 }
 

@@ -70,7 +70,7 @@ func runMainJob(t *testing.T, binary string) {
 	hub.WaitAvailable(t, cluster)
 
 	web := harness.Deployment(spoke.Namespace(t), "web")
-	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: web.Namespace, Name: "settings"}}
+	settings := &corev1.ConfigMap{Namespace: web.Namespace, Name: "settings"}
 	spoke.RunPods(t, web.Namespace, harness.AllPods(harness.PodReady))
 	work := hub.Deliver(t, cluster, settings, web)
 	harness.Must(t, spoke.Get(t, settings))

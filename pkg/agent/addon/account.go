@@ -99,7 +99,7 @@ func (d accountDuty) loadSecret(ctx context.Context, w *worker) (*corev1.Secret,
 	secret, err := w.hub.core.Secrets(w.ClusterName).Get(ctx, d.name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: w.ClusterName, Name: d.name, Labels: map[string]string{accountv1beta1.Label: "true"}}}, nil
+		return &corev1.Secret{Namespace: w.ClusterName, Name: d.name, Labels: map[string]string{accountv1beta1.Label: "true"}}, nil
 	case apierrors.IsForbidden(err), err == nil && !accountv1beta1.Holds(secret):
 		return nil, fmt.Errorf("the hub Secret %s/%s is not this account's: delete it, or give the account another name", w.ClusterName, d.name)
 	case err != nil:
@@ -113,7 +113,7 @@ func (d accountDuty) ensureAccount(ctx context.Context, w *worker) (*corev1.Serv
 	account, err := accounts.Get(ctx, d.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		err = w.create(ctx, d.namespace, true, func() (err error) {
-			blank := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: d.name, Labels: map[string]string{accountv1beta1.Label: "true"}}}
+			blank := &corev1.ServiceAccount{Name: d.name, Labels: map[string]string{accountv1beta1.Label: "true"}}
 			account, err = accounts.Create(ctx, blank, metav1.CreateOptions{})
 			return err
 		})
@@ -135,7 +135,7 @@ func (f *follower) rejects(ctx context.Context, t token) bool {
 
 func (d accountDuty) storeSecret(ctx context.Context, w *worker, secret *corev1.Secret, current token) (err error) {
 	// Only the CA is of interest, and the agent's own key is never read.
-	trust := &rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: w.Spoke.CAData, CAFile: w.Spoke.CAFile}}
+	trust := &rest.Config{CAData: w.Spoke.CAData, CAFile: w.Spoke.CAFile}
 	if err := rest.LoadTLSFiles(trust); err != nil {
 		return err
 	}

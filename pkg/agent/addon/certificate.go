@@ -153,10 +153,8 @@ func (d certificateDuty) file(ctx context.Context, w *worker, name pkix.Name) (*
 		return nil, err
 	}
 	csr := &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{
-			GenerateName: "addon-" + d.id.Cluster + "-" + d.id.Name + "-",
-			Labels:       map[string]string{clusterv1.ClusterNameLabelKey: d.id.Cluster, addonv1alpha1.AddonLabelKey: d.id.Name},
-		},
+		GenerateName: "addon-" + d.id.Cluster + "-" + d.id.Name + "-",
+		Labels:       map[string]string{clusterv1.ClusterNameLabelKey: d.id.Cluster, addonv1alpha1.AddonLabelKey: d.id.Name},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: request, SignerName: d.signer,
 			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageClientAuth},

@@ -36,7 +36,7 @@ func (c credential) load(ctx context.Context, w *worker) (*corev1.Secret, error)
 	name := c.id.SecretName(c.signer)
 	secret, err := w.spoke.core.Secrets(c.namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, Name: name}}, nil
+		return &corev1.Secret{Namespace: c.namespace, Name: name}, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read Secret %s/%s: %w", c.namespace, name, err)
@@ -85,7 +85,7 @@ func (f *follower) create(ctx context.Context, namespace string, ours bool, crea
 	if err := create(); !ours || !apierrors.IsNotFound(err) {
 		return err
 	}
-	_, err := f.spoke.core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+	_, err := f.spoke.core.Namespaces().Create(ctx, &corev1.Namespace{Name: namespace}, metav1.CreateOptions{})
 	if client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}

@@ -91,9 +91,8 @@ type hubEntry struct {
 }
 
 func (h hubEntry) config() (*rest.Config, error) {
-	config := &rest.Config{Host: h.Server, TLSClientConfig: rest.TLSClientConfig{
-		CAData: h.CertificateAuthorityData, CAFile: h.CertificateAuthority, ServerName: h.TLSServerName,
-	}}
+	config := &rest.Config{Host: h.Server,
+		CAData: h.CertificateAuthorityData, CAFile: h.CertificateAuthority, ServerName: h.TLSServerName}
 	if h.ProxyURL != "" {
 		proxy, err := url.Parse(h.ProxyURL)
 		if err != nil {
@@ -129,7 +128,7 @@ func (b Bootstrap) read(known hubEntry) invitation {
 	}
 	inv := invitation{hub: known, client: b.Client}
 	if b.HubURL != "" {
-		inv.hub = hubEntry{name: cmp.Or(known.name, "hub"), Cluster: clientcmdapi.Cluster{Server: b.HubURL, CertificateAuthorityData: b.CAData}}
+		inv.hub = hubEntry{name: cmp.Or(known.name, "hub"), Server: b.HubURL, CertificateAuthorityData: b.CAData}
 		if certs, _ := cert.ParseCertsPEM(known.CertificateAuthorityData); len(pinned(certs, b.CAHash)) > 0 {
 			inv.hub.CertificateAuthorityData = known.CertificateAuthorityData
 		} else {

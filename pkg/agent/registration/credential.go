@@ -93,8 +93,8 @@ type Stored struct {
 func Inspect(files map[string][]byte) (Stored, error) {
 	c, err := decodeCredential(files)
 	return Stored{
-		Identity: Identity{ClusterName: c.clusterName, AgentID: c.agentID, HubURL: c.hub.Server},
-		Joined:   c.certificate() != nil, Status: c.Status, credential: c,
+		ClusterName: c.clusterName, AgentID: c.agentID, HubURL: c.hub.Server,
+		Joined: c.certificate() != nil, Status: c.Status, credential: c,
 	}, err
 }
 
@@ -107,7 +107,7 @@ func decodeCredential(files map[string][]byte) (credential, error) {
 	c := credential{
 		clusterName: string(files[clusterNameFile]), agentID: string(files[agentNameFile]),
 		certificatePEM: files[certificateFile], keyPEM: files[keyFile],
-		record: record{Format: recordFormat}, stored: files,
+		Format: recordFormat, stored: files,
 	}
 	if content, ok := files[recordFile]; ok {
 		if err := json.Unmarshal(content, &c.record); err != nil {

@@ -33,7 +33,7 @@ func (b Bootstrap) Check(ctx context.Context, clusterName string) (exists bool, 
 	if _, err = conn.getCluster(ctx, clusterName, contactTimeout); !apierrors.IsNotFound(err) {
 		return err == nil, inv.explain(err)
 	}
-	cluster := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: clusterName}}
+	cluster := &clusterv1.ManagedCluster{Name: clusterName}
 	_, err = conn.clusters.ManagedClusters().Create(ctx, cluster, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	return false, inv.explain(err)
 }
@@ -84,8 +84,8 @@ func (r *Registrar) findOrCreateCluster(ctx context.Context, conn *connection, i
 	defer cancel()
 	if missing {
 		return conn.clusters.ManagedClusters().Create(ctx, &clusterv1.ManagedCluster{
-			ObjectMeta: metav1.ObjectMeta{Name: held.clusterName, Labels: r.config.ClusterLabels, Annotations: r.config.ClusterAnnotations},
-			Spec:       clusterv1.ManagedClusterSpec{ManagedClusterClientConfigs: r.config.ClientConfigs},
+			Name: held.clusterName, Labels: r.config.ClusterLabels, Annotations: r.config.ClusterAnnotations,
+			Spec: clusterv1.ManagedClusterSpec{ManagedClusterClientConfigs: r.config.ClientConfigs},
 		}, metav1.CreateOptions{})
 	}
 	if !held.used(inv) && addClientConfigs(cluster, r.config.ClientConfigs) {

@@ -47,7 +47,7 @@ func (k *keeper) load(ctx context.Context, clusterName, agentID string) error {
 			return fatalError{fmt.Errorf("%s holds the credential of cluster %s, not %s: correct --cluster-name, give this agent its own --state-dir or --namespace, or delete that credential to join under the new name",
 				k.bundle, loaded.clusterName, clusterName)}
 		}
-		loaded = credential{record: record{Format: recordFormat}, agentID: loaded.agentID}
+		loaded = credential{Format: recordFormat, agentID: loaded.agentID}
 	}
 	loaded.clusterName = cmp.Or(clusterName, loaded.clusterName, k.current.clusterName, string(uuid.NewUUID()))
 	loaded.agentID = cmp.Or(agentID, loaded.agentID, k.current.agentID, string(uuid.NewUUID()))

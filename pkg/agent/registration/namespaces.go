@@ -87,7 +87,7 @@ func (l namespaceLabeler) sync(ctx context.Context, wanted sets.Set[string]) (co
 func (l namespaceLabeler) ensure(ctx context.Context, name string) error {
 	namespace, err := l.mark(ctx, name, true)
 	if apierrors.IsNotFound(err) {
-		missing := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{l.label: "true"}}}
+		missing := &corev1.Namespace{Name: name, Labels: map[string]string{l.label: "true"}}
 		namespace, err = l.client.Create(ctx, missing, metav1.CreateOptions{})
 	}
 	if err == nil && namespace.DeletionTimestamp != nil {

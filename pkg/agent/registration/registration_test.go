@@ -87,7 +87,7 @@ func TestCredentialKeepsWhatAStockAgentCompares(t *testing.T) {
 	files, err := credential{
 		clusterName: "edge", agentID: "a1", hub: hubEntry{name: "their-name", Cluster: entry},
 		certificatePEM: []byte("certificate"), keyPEM: []byte("key"),
-		record: record{Format: recordFormat}, stored: map[string][]byte{"foreign": []byte("kept")},
+		Format: recordFormat, stored: map[string][]byte{"foreign": []byte("kept")},
 	}.encode()
 	if err != nil {
 		t.Fatal(err)
@@ -126,7 +126,7 @@ func TestUsedTokensAreBounded(t *testing.T) {
 func TestSelectClaims(t *testing.T) {
 	var claims []*clusterv1alpha1.ClusterClaim
 	for _, name := range []string{"z.mine", "c", "id.k8s.io", "b", "empty", "private", standing.AgentClaim, "a"} {
-		claims = append(claims, &clusterv1alpha1.ClusterClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: clusterv1alpha1.ClusterClaimSpec{Value: "v"}})
+		claims = append(claims, &clusterv1alpha1.ClusterClaim{Name: name, Spec: clusterv1alpha1.ClusterClaimSpec{Value: "v"}})
 	}
 	claims[4].Spec.Value, claims[5].Labels = "", map[string]string{spokeOnlyLabel: ""}
 	for limit, want := range map[int][]string{2: {"a", "b"}, 9: {"a", "b", "c"}} {

@@ -123,8 +123,8 @@ func (s *session) recordAvailability(ctx context.Context, cluster *clusterv1.Man
 		kind, reason = corev1.EventTypeWarning, "Unavailable"
 	}
 	_, err := s.conn.events.Events(s.name).Create(ctx, &eventsv1.Event{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: s.name + "-"},
-		EventTime:  metav1.NowMicro(), Type: kind, Reason: reason, Action: reason, Note: condition.Message,
+		GenerateName: s.name + "-",
+		EventTime:    metav1.NowMicro(), Type: kind, Reason: reason, Action: reason, Note: condition.Message,
 		ReportingController: "controlplane-agent", ReportingInstance: s.name,
 		Regarding: corev1.ObjectReference{
 			APIVersion: clusterv1.GroupVersion.String(), Kind: "ManagedCluster", Namespace: s.name, Name: s.name, UID: cluster.UID,

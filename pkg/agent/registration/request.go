@@ -133,10 +133,8 @@ func (r *requester) newRequest(held credential, keyPEM []byte, applicant string)
 	}
 	sum := sha256.Sum256(fmt.Append(nil, keyPEM, held.agentID, held.ClusterUID, applicant))
 	request := &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:   fmt.Sprintf("%s-%x", held.clusterName, sum[:5]),
-			Labels: map[string]string{clusterv1.ClusterNameLabelKey: held.clusterName},
-		},
+		Name:   fmt.Sprintf("%s-%x", held.clusterName, sum[:5]),
+		Labels: map[string]string{clusterv1.ClusterNameLabelKey: held.clusterName},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request:    requestPEM,
 			SignerName: certificatesv1.KubeAPIServerClientSignerName,

@@ -85,13 +85,11 @@ func (s *Secrets) Put(ctx context.Context, key string, value []byte) error {
 		return err
 	}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   s.namespace,
-			Name:        s.name(key),
-			Labels:      map[string]string{ScopeLabel: s.scope},
-			Annotations: map[string]string{keyAnnotation: strconv.Quote(key), formatAnnotation: format},
-		},
-		Data: map[string][]byte{valueField: value},
+		Namespace:   s.namespace,
+		Name:        s.name(key),
+		Labels:      map[string]string{ScopeLabel: s.scope},
+		Annotations: map[string]string{keyAnnotation: strconv.Quote(key), formatAnnotation: format},
+		Data:        map[string][]byte{valueField: value},
 	}
 	if _, known := s.written.LoadOrStore(key, true); !known && createSecret(ctx, s.core, secret) == nil {
 		return nil
@@ -147,7 +145,7 @@ func createSecret(ctx context.Context, core corev1client.CoreV1Interface, secret
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: secret.Namespace}}
+	namespace := &corev1.Namespace{Name: secret.Namespace}
 	if _, err := core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return err
 	}

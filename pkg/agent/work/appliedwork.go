@@ -90,8 +90,8 @@ func (p *pass) refreshApplied(ctx context.Context, create bool) error {
 	p.appliedName = p.appliedNameOf(p.rec.Name)
 	p.tracker.Watch(p.rec.Name, p.appliedKey())
 	applied, err := p.appliedWorks.Create(ctx, &workv1.AppliedManifestWork{
-		ObjectMeta: metav1.ObjectMeta{Name: p.appliedName, Labels: p.rec.Labels, Finalizers: []string{workv1.AppliedManifestWorkFinalizer}},
-		Spec:       workv1.AppliedManifestWorkSpec{HubHash: p.hubHash, AgentID: p.config.AgentID, ManifestWorkName: p.rec.Name},
+		Name: p.appliedName, Labels: p.rec.Labels, Finalizers: []string{workv1.AppliedManifestWorkFinalizer},
+		Spec: workv1.AppliedManifestWorkSpec{HubHash: p.hubHash, AgentID: p.config.AgentID, ManifestWorkName: p.rec.Name},
 	}, metav1.CreateOptions{})
 	if p.first = err == nil; apierrors.IsAlreadyExists(err) {
 		applied, err = p.appliedWorks.Get(ctx, p.appliedName, metav1.GetOptions{})

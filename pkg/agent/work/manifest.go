@@ -68,9 +68,9 @@ type objectMemory struct {
 
 func newManifest(ordinal int, id objectID, memory objectMemory) *manifest {
 	kind := id.GroupVersionKind()
-	return &manifest{id: id, objectMemory: memory, report: report{meta: workv1.ManifestResourceMeta{
+	return &manifest{id: id, objectMemory: memory, meta: workv1.ManifestResourceMeta{
 		Ordinal: int32(ordinal), Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: id.Namespace, Name: id.Name,
-	}}}
+	}}
 }
 
 func (m *manifest) resolved() bool { return m.key.Name != "" }

@@ -102,7 +102,7 @@ func (s *session) announce(ctx context.Context, subject corev1.ObjectReference, 
 	subject.Namespace = s.config.ClusterName
 	now := metav1.Now()
 	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: subject.Name + "-"},
+		GenerateName:   subject.Name + "-",
 		InvolvedObject: subject,
 		Type:           corev1.EventTypeWarning,
 		Reason:         after.Reason,

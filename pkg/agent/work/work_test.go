@@ -14,7 +14,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	workv1 "open-cluster-management.io/api/work/v1"
 
@@ -22,10 +21,10 @@ import (
 )
 
 func testWork(generation int64, objects ...string) *workv1.ManifestWork {
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Name: "w", UID: "one", Generation: generation, ResourceVersion: fmt.Sprint(generation)}}
+	work := &workv1.ManifestWork{Name: "w", UID: "one", Generation: generation, ResourceVersion: fmt.Sprint(generation)}
 	for _, name := range objects {
 		raw := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q,"namespace":"n"}}`, name)
-		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{RawExtension: runtime.RawExtension{Raw: raw}})
+		work.Spec.Workload.Manifests = append(work.Spec.Workload.Manifests, workv1.Manifest{Raw: raw})
 	}
 	return work
 }

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -65,7 +64,7 @@ func startServer(t *testing.T, definitions []*apiextensionsv1.CustomResourceDefi
 
 	config := apiserver.Config{
 		Listener: listener, ServingCert: &apiserver.ServingCert{}, ClientCA: clientCA, ServiceAccountKey: ca.Key,
-		Etcd: database, KeyPrefix: "/registry", Seeds: []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "default"}}},
+		Etcd: database, KeyPrefix: "/registry", Seeds: []client.Object{&corev1.Namespace{Name: "default"}},
 		Access: noAgents{}, Untracked: func(user.Info) bool { return false },
 		Admission: func(authorizer.Authorizer) admission.Interface { return admission.NewChainHandler() },
 	}

@@ -190,11 +190,10 @@ func (p *pass) provideAccount(ctx context.Context) error {
 		meta.RemoveStatusCondition(&p.addOn.Status.Conditions, condition)
 		return nil
 	case account == nil:
-		account = &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{
+		account = &corev1.ServiceAccount{
 			Namespace: p.id.Cluster, Name: p.id.Account(),
 			Labels:      map[string]string{addonv1alpha1.GroupName + "/name": p.id.Name, identity.TokenAccountLabel: "true"},
-			Annotations: map[string]string{identity.BindingKey: string(standing.Binding(p.cluster))},
-		}}
+			Annotations: map[string]string{identity.BindingKey: string(standing.Binding(p.cluster))}}
 		p.own(account)
 		if err := p.client.Create(ctx, account); err != nil {
 			return p.fault(ctx, err, condition, failed)

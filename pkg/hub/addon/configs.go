@@ -25,7 +25,7 @@ type config struct {
 }
 
 func configAt(kind addonv1alpha1.ConfigGroupResource, at *addonv1alpha1.ConfigSpecHash) config {
-	c := config{AddOnConfig: addonv1alpha1.AddOnConfig{ConfigGroupResource: kind}}
+	c := config{ConfigGroupResource: kind}
 	if at != nil {
 		c.ConfigReferent, c.hash = at.ConfigReferent, at.SpecHash
 	}

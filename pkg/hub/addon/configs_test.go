@@ -10,7 +10,7 @@ import (
 
 func TestEachLevelReplacesAWholeKindOfConfig(t *testing.T) {
 	named := func(resource, name string) config {
-		return configAt(kindOf(resource), &addonv1alpha1.ConfigSpecHash{ConfigReferent: addonv1alpha1.ConfigReferent{Name: name}})
+		return configAt(kindOf(resource), &addonv1alpha1.ConfigSpecHash{Name: name})
 	}
 	defaults := configs{named(deploymentConfigs, "default"), named(templates, "default")}
 	placement := configs{named(deploymentConfigs, "z"), named(deploymentConfigs, "a"), named(deploymentConfigs, "z")}

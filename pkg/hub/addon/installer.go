@@ -98,7 +98,7 @@ func (p *pass) install(ctx context.Context) error {
 	if !p.part.selected || p.cluster == nil || p.cluster.DeletionTimestamp != nil {
 		return nil
 	}
-	p.addOn = &installation{ObjectMeta: metav1.ObjectMeta{Namespace: p.id.Cluster, Name: p.id.Name}}
+	p.addOn = &installation{Namespace: p.id.Cluster, Name: p.id.Name}
 	p.setMetadata()
 	p.addOn.Spec.InstallNamespace = p.cluster.Annotations[installNamespaceAnnotation]
 	return p.client.Create(ctx, p.addOn)

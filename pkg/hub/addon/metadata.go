@@ -55,7 +55,7 @@ func setOwner(object, owner metav1.Object, kind string) {
 func (p *pass) own(object metav1.Object) { setOwner(object, p.addOn, "ManagedClusterAddOn") }
 
 func mirror(addOn *metav1.ObjectMeta, cluster map[string]string) {
-	for _, key := range strings.Fields(addOn.Annotations[mirroredAnnotation]) {
+	for key := range strings.FieldsSeq(addOn.Annotations[mirroredAnnotation]) {
 		delete(addOn.Annotations, key)
 	}
 	delete(addOn.Annotations, mirroredAnnotation)

@@ -139,5 +139,5 @@ func outcome(ctx context.Context, again time.Duration, err error) (reconcile.Res
 }
 
 func requestFor(namespace, name string) reconcile.Request {
-	return reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
+	return reconcile.Request{Namespace: namespace, Name: name}
 }

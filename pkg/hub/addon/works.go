@@ -183,9 +183,8 @@ func (p *pass) writeWorks(ctx context.Context, out *render.Output, digest, hashe
 }
 
 func (p *pass) newWork(name string) *workv1.ManifestWork {
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{
-		Namespace: p.id.Cluster, Name: name, Labels: map[string]string{addonv1alpha1.AddonLabelKey: p.id.Name},
-	}}
+	work := &workv1.ManifestWork{
+		Namespace: p.id.Cluster, Name: name, Labels: map[string]string{addonv1alpha1.AddonLabelKey: p.id.Name}}
 	p.own(work)
 	return work
 }

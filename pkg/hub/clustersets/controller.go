@@ -73,7 +73,7 @@ func members(ctx context.Context, reader client.Reader, set *clusterv1beta2.Mana
 }
 
 func keyOf(name string) reconcile.Request {
-	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
+	return reconcile.Request{Name: name}
 }
 
 // outcome turns a write that lost a race into a quiet retry.

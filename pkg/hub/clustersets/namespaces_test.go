@@ -13,7 +13,7 @@ import (
 
 func TestManagedNamespacesIgnoreOrderAndBadSets(t *testing.T) {
 	set := func(name string, selector map[string]string, namespaces ...string) clusterv1beta2.ManagedClusterSet {
-		s := clusterv1beta2.ManagedClusterSet{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		s := clusterv1beta2.ManagedClusterSet{Name: name}
 		s.Spec.ClusterSelector = clusterv1beta2.ManagedClusterSelector{SelectorType: clusterv1beta2.LabelSelector, LabelSelector: &metav1.LabelSelector{MatchLabels: selector}}
 		for _, namespace := range namespaces {
 			s.Spec.ManagedNamespaces = append(s.Spec.ManagedNamespaces, clusterv1.ManagedNamespaceConfig{Name: namespace})
@@ -27,8 +27,8 @@ func TestManagedNamespacesIgnoreOrderAndBadSets(t *testing.T) {
 	sets[0].DeletionTimestamp = &metav1.Time{}
 	cluster := &clusterv1.ManagedCluster{}
 	cluster.Status.ManagedNamespaces = []managedNamespace{
-		{ClusterSet: "b", ManagedNamespaceConfig: clusterv1.ManagedNamespaceConfig{Name: "web"}, Conditions: make([]metav1.Condition, 1)},
-		{ClusterSet: "gone", ManagedNamespaceConfig: clusterv1.ManagedNamespaceConfig{Name: "db"}, Conditions: make([]metav1.Condition, 1)},
+		{ClusterSet: "b", Name: "web", Conditions: make([]metav1.Condition, 1)},
+		{ClusterSet: "gone", Name: "db", Conditions: make([]metav1.Condition, 1)},
 	}
 	random := rand.New(rand.NewPCG(6, 6))
 	for range 20 {

@@ -44,8 +44,8 @@ func DefaultSets() []client.Object {
 // builtin returns the built-in set of that name, or nil.
 func builtin(name string) *clusterv1beta2.ManagedClusterSet {
 	set := &clusterv1beta2.ManagedClusterSet{
-		TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1beta2.GroupVersion.String(), Kind: "ManagedClusterSet"},
-		ObjectMeta: metav1.ObjectMeta{Name: name},
+		APIVersion: clusterv1beta2.GroupVersion.String(), Kind: "ManagedClusterSet",
+		Name: name,
 	}
 	switch name {
 	case membership.DefaultSet:

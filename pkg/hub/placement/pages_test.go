@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1beta1 "open-cluster-management.io/api/cluster/v1beta1"
 
@@ -79,7 +78,7 @@ func TestNoClusterIsEverOffThePages(t *testing.T) {
 	for seed := range uint64(60) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random, pages := rand.New(rand.NewPCG(seed, 0)), book{}
-			placement := &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Name: "p"}}
+			placement := &clusterv1beta1.Placement{Name: "p"}
 			for range 8 {
 				placement.Spec.SortBy = []clusterv1beta1.PlacementSortByType{"", clusterv1beta1.PlacementSortByScore}[random.IntN(2)]
 				groups := make([]scheduler.Group, 1+random.IntN(3))
@@ -98,7 +97,7 @@ func TestNoClusterIsEverOffThePages(t *testing.T) {
 
 func TestOneClusterChangesOnePage(t *testing.T) {
 	random, pages := rand.New(rand.NewPCG(1, 0)), book{}
-	placement := &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Name: "p"}}
+	placement := &clusterv1beta1.Placement{Name: "p"}
 	between := func(first, last int) []scheduler.Group {
 		var group scheduler.Group
 		for i := first; i <= last; i++ {

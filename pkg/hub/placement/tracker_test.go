@@ -7,7 +7,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	clusterv1beta1 "open-cluster-management.io/api/cluster/v1beta1"
@@ -24,7 +23,7 @@ func TestJoinsAreGatheredAndUnrelatedChangesIgnored(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	scope, err := scheduler.NewScope(nil, []string{"s"}, []clusterv1beta2.ManagedClusterSet{{ObjectMeta: metav1.ObjectMeta{Name: "s"}}})
+	scope, err := scheduler.NewScope(nil, []string{"s"}, []clusterv1beta2.ManagedClusterSet{{Name: "s"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,8 +47,8 @@ func TestJoinsAreGatheredAndUnrelatedChangesIgnored(t *testing.T) {
 			}
 		}
 		join := func(i int) {
-			tracker.observeCluster(&clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{
-				Name: fmt.Sprint("c", i), Labels: map[string]string{clusterv1beta2.ClusterSetLabel: "s"}}}, true, q)
+			tracker.observeCluster(&clusterv1.ManagedCluster{
+				Name: fmt.Sprint("c", i), Labels: map[string]string{clusterv1beta2.ClusterSetLabel: "s"}}, true, q)
 		}
 
 		pass()

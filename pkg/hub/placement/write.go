@@ -51,7 +51,7 @@ func (p *pass) writePages(ctx context.Context, target []page) (map[string]string
 		}
 	}
 	err := inParallel(len(plan.surplus), func(i int) error {
-		object := &clusterv1beta1.PlacementDecision{ObjectMeta: metav1.ObjectMeta{Namespace: p.placement.Namespace, Name: plan.surplus[i]}}
+		object := &clusterv1beta1.PlacementDecision{Namespace: p.placement.Namespace, Name: plan.surplus[i]}
 		if err := p.client.Delete(ctx, object); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("delete PlacementDecision %s: %w", object.Name, err)
 		}
@@ -79,7 +79,7 @@ func inParallel(count int, do func(i int) error) error {
 func (p *pass) writePage(ctx context.Context, standing *clusterv1beta1.PlacementDecision, wanted page) (*clusterv1beta1.PlacementDecision, error) {
 	object := standing.DeepCopy()
 	if object == nil {
-		object = &clusterv1beta1.PlacementDecision{ObjectMeta: metav1.ObjectMeta{Namespace: p.placement.Namespace, Name: wanted.name}}
+		object = &clusterv1beta1.PlacementDecision{Namespace: p.placement.Namespace, Name: wanted.name}
 		p.setMetadata(object, wanted)
 		err := p.client.Create(ctx, object)
 		if apierrors.IsAlreadyExists(err) {

@@ -56,7 +56,7 @@ func Setup(ctx context.Context, mgr manager.Manager) error {
 		Named("profile").
 		For(&clusterv1.ManagedCluster{}).
 		Watches(&profilev1alpha1.ClusterProfile{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, profile client.Object) []reconcile.Request {
-			return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: profile.GetName()}}}
+			return []reconcile.Request{{Name: profile.GetName()}}
 		})).
 		Watches(&clusterv1beta2.ManagedClusterSet{}, fleet, specChanged).
 		Watches(&clusterv1beta2.ManagedClusterSetBinding{}, fleet, specChanged).
@@ -110,7 +110,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	for namespace := range wanted {
 		// Its event leads to the status.
-		profile := &profilev1alpha1.ClusterProfile{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: cluster.Name}}
+		profile := &profilev1alpha1.ClusterProfile{Namespace: namespace, Name: cluster.Name}
 		describe(profile, cluster)
 		if err := r.client.Create(ctx, profile); !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			note(err)

@@ -46,8 +46,8 @@ func (p *pass) provide(ctx context.Context) (ready bool, err error) {
 	err = p.client.Get(ctx, client.ObjectKey{Namespace: p.name, Name: standing.LeaseName}, lease, client.UnsafeDisableDeepCopy)
 	if apierrors.IsNotFound(err) {
 		err = client.IgnoreAlreadyExists(p.client.Create(ctx, &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Namespace: p.name, Name: standing.LeaseName, Labels: p.nameLabel()},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: ptr.To(standing.LeaseName), RenewTime: &metav1.MicroTime{Time: p.now}},
+			Namespace: p.name, Name: standing.LeaseName, Labels: p.nameLabel(),
+			Spec: coordinationv1.LeaseSpec{HolderIdentity: ptr.To(standing.LeaseName), RenewTime: &metav1.MicroTime{Time: p.now}},
 		}))
 	}
 	if err != nil {
@@ -62,9 +62,8 @@ func (p *pass) provideNamespace(ctx context.Context) (ready bool, err error) {
 	namespace := &corev1.Namespace{}
 	switch err := p.client.Get(ctx, client.ObjectKey{Name: p.name}, namespace, client.UnsafeDisableDeepCopy); {
 	case apierrors.IsNotFound(err):
-		err := p.client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-			Name: p.name, Labels: p.nameLabel(), Annotations: map[string]string{standing.HubCreatedAnnotation: "true"},
-		}})
+		err := p.client.Create(ctx, &corev1.Namespace{
+			Name: p.name, Labels: p.nameLabel(), Annotations: map[string]string{standing.HubCreatedAnnotation: "true"}})
 		if client.IgnoreAlreadyExists(err) != nil {
 			return false, fmt.Errorf("create the namespace: %w", err)
 		}

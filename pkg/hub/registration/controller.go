@@ -101,7 +101,7 @@ func Setup(_ context.Context, mgr manager.Manager, opts Options) error {
 }
 
 func keyOf(cluster string) reconcile.Request {
-	return reconcile.Request{NamespacedName: client.ObjectKey{Name: cluster}}
+	return reconcile.Request{Name: cluster}
 }
 
 func clusterOfRequest(_ context.Context, csr client.Object) []reconcile.Request {

@@ -42,7 +42,7 @@ func newKey(t *testing.T) *ecdsa.PrivateKey {
 }
 
 func newCluster() *clusterv1.ManagedCluster {
-	return &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: "c", UID: "uid", Annotations: map[string]string{}}}
+	return &clusterv1.ManagedCluster{Name: "c", UID: "uid", Annotations: map[string]string{}}
 }
 
 // newCandidate returns request number n, filed n seconds after the start.
@@ -52,10 +52,8 @@ func newCandidate(t *testing.T, n int, agent string) candidate {
 	pem, err := cert.MakeCSR(newKey(t), subject, nil, nil)
 	must(t, err)
 	csr := &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: fmt.Sprint(n), UID: types.UID(fmt.Sprint("uid-", n)), ResourceVersion: fmt.Sprint(n + 1),
-			CreationTimestamp: metav1.NewTime(start.Add(time.Duration(n) * time.Second)), Labels: map[string]string{clusterv1.ClusterNameLabelKey: "c"},
-		},
+		Name: fmt.Sprint(n), UID: types.UID(fmt.Sprint("uid-", n)), ResourceVersion: fmt.Sprint(n + 1),
+		CreationTimestamp: metav1.NewTime(start.Add(time.Duration(n) * time.Second)), Labels: map[string]string{clusterv1.ClusterNameLabelKey: "c"},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: pem, SignerName: certificatesv1.KubeAPIServerClientSignerName, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth},
 		},

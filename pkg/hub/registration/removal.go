@@ -174,7 +174,7 @@ func (p *pass) clearLeftovers(ctx context.Context) error {
 			return fmt.Errorf("delete certificate request %q: %w", requests[i].Name, err)
 		}
 	}
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: p.name, Name: standing.LeaseName}}
+	lease := &coordinationv1.Lease{Namespace: p.name, Name: standing.LeaseName}
 	if err := p.client.Delete(ctx, lease); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete the lease: %w", err)
 	}

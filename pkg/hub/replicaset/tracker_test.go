@@ -51,13 +51,13 @@ func newBench(tb testing.TB, clusters int, strategy clusterv1alpha1.RolloutProgr
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, clusterv1.Install, clusterv1beta1.Install, workv1.Install, workv1alpha1.Install)
 	b.must(builder.AddToScheme(scheme))
 
-	set := &workset.Set{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "app", UID: "uid"}}
+	set := &workset.Set{Namespace: "ns", Name: "app", UID: "uid"}
 	set.Spec.PlacementRefs = []workv1alpha1.LocalPlacementReference{{Name: "p",
 		RolloutStrategy: clusterv1alpha1.RolloutStrategy{Type: clusterv1alpha1.Progressive, Progressive: &strategy}}}
-	set.Spec.ManifestWorkTemplate.Workload.Manifests = []workv1.Manifest{{RawExtension: runtime.RawExtension{Raw: []byte(`{"kind":"ConfigMap"}`)}}}
-	placement := &clusterv1beta1.Placement{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p",
-		Annotations: map[string]string{clusterv1beta1.PlacementDisableAnnotation: "true"}}}
-	page := &clusterv1beta1.PlacementDecision{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p-1", Labels: map[string]string{clusterv1beta1.PlacementLabel: "p"}}}
+	set.Spec.ManifestWorkTemplate.Workload.Manifests = []workv1.Manifest{{Raw: []byte(`{"kind":"ConfigMap"}`)}}
+	placement := &clusterv1beta1.Placement{Namespace: "ns", Name: "p",
+		Annotations: map[string]string{clusterv1beta1.PlacementDisableAnnotation: "true"}}
+	page := &clusterv1beta1.PlacementDecision{Namespace: "ns", Name: "p-1", Labels: map[string]string{clusterv1beta1.PlacementLabel: "p"}}
 	for i := range clusters {
 		page.Status.Decisions = append(page.Status.Decisions, clusterv1beta1.ClusterDecision{ClusterName: clusterName(i)})
 	}
@@ -139,7 +139,7 @@ func (b *bench) expectStarted(n int) {
 
 func oneAtATime(soak time.Duration) clusterv1alpha1.RolloutProgressive {
 	return clusterv1alpha1.RolloutProgressive{MaxConcurrency: intstr.FromInt(1),
-		RolloutConfig: clusterv1alpha1.RolloutConfig{MinSuccessTime: metav1.Duration{Duration: soak}}}
+		MinSuccessTime: metav1.Duration{Duration: soak}}
 }
 
 func TestSoakIgnoresTheAgentsClockAndSurvivesARestart(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -115,7 +114,7 @@ func (t *tracker) put(ctx context.Context, w write, revision int) result {
 	if cluster != nil && cluster.DeletionTimestamp != nil {
 		return result{obstacle: "the cluster is being removed"}
 	}
-	work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: m.name, Name: m.target.labels[setLabel]}}
+	work := &workv1.ManifestWork{Namespace: m.name, Name: m.target.labels[setLabel]}
 	var stamp workset.Stamp
 	if known := m.work(); known != nil {
 		if err := t.client.Get(ctx, client.ObjectKey{Namespace: m.name, Name: known.Name}, work); err != nil {
@@ -175,7 +174,7 @@ func (t *tracker) deleteWorks(ctx context.Context, cluster string, works []track
 		if w.Terminating {
 			continue
 		}
-		work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: w.Name}}
+		work := &workv1.ManifestWork{Namespace: cluster, Name: w.Name}
 		// A conflict means that the name has passed to another work.
 		if err := t.client.Delete(ctx, work, client.Preconditions{UID: &w.UID}); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return err

@@ -35,7 +35,7 @@ func TestExplain(t *testing.T) {
 		"deleted, explained": {cluster: online, deleted: true, condition: workv1.WorkDeleting, age: time.Minute},
 		"deleted, offline":   {cluster: offline, deleted: true, condition: workv1.WorkDeleting, want: "Deleting" + reasonAbsent},
 	} {
-		work := &workv1.ManifestWork{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: start, Finalizers: []string{workv1.ManifestWorkFinalizer}}}
+		work := &workv1.ManifestWork{CreationTimestamp: start, Finalizers: []string{workv1.ManifestWorkFinalizer}}
 		if work.Status.Conditions = []metav1.Condition{{Type: test.condition}}; test.deleted {
 			work.DeletionTimestamp = &start
 		}

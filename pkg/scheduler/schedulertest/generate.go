@@ -46,7 +46,7 @@ var (
 
 // Cluster returns a cluster with labels, taints, claims and resources.
 func (g *Generator) Cluster(name string) *clusterv1.ManagedCluster {
-	c := &clusterv1.ManagedCluster{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"size": fmt.Sprint(g.IntN(10))}}}
+	c := &clusterv1.ManagedCluster{Name: name, Labels: map[string]string{"size": fmt.Sprint(g.IntN(10))}}
 	for _, key := range labelKeys {
 		if !g.Sometimes(5) {
 			c.Labels[key] = OneOf(g, values...)
@@ -93,7 +93,7 @@ func (g *Generator) effect() clusterv1.TaintEffect {
 
 // Score returns the cluster's AddOnPlacementScore, which may have expired.
 func (g *Generator) Score(cluster string) *clusterv1alpha1.AddOnPlacementScore {
-	score := &clusterv1alpha1.AddOnPlacementScore{ObjectMeta: metav1.ObjectMeta{Namespace: cluster, Name: ScoreName}}
+	score := &clusterv1alpha1.AddOnPlacementScore{Namespace: cluster, Name: ScoreName}
 	for _, name := range []string{"cpu", "disk"} {
 		if !g.Sometimes(6) {
 			score.Status.Scores = append(score.Status.Scores, clusterv1alpha1.AddOnPlacementScoreItem{Name: name, Value: g.Int32N(201) - 100})

@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	"sigs.k8s.io/randfill"
@@ -170,7 +169,7 @@ func TestPackLosesAndMovesNothing(t *testing.T) {
 	var all []workv1.Manifest
 	for i := range 12 {
 		raw := fmt.Appendf(nil, `{"kind":"ConfigMap","metadata":{"name":"%d"},"data":%q}`, i, strings.Repeat("x", random.IntN(200<<10)))
-		all = append(all, workv1.Manifest{RawExtension: runtime.RawExtension{Raw: raw}})
+		all = append(all, workv1.Manifest{Raw: raw})
 	}
 	var held map[int][]workv1.Manifest
 	homes := map[*byte]int{}
